@@ -1,0 +1,110 @@
+"""Load weights, and run a program one op at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tolka.backend import Arrays, Backend, Capabilities, LoadedModel, Session, Step
+from tolka.program import PAGE_SLOTS, Cache, Matrix, Program, ops
+from tolka.weights import Weight, non_finite_error
+from tolka_backend_numpy import _attention, _dense, _select
+from tolka_backend_numpy._matrices import FloatMatrix, Floats, Int8Matrix
+from tolka_backend_numpy._state import State
+
+_DEFINITIONS: dict[type[ops.Op], Callable[[Any, State], None]] = {
+    ops.Activate: _dense.activate,
+    ops.Add: _dense.add,
+    ops.Alignment: _attention.alignment,
+    ops.Attention: _attention.attention,
+    ops.Callback: _dense.callback,
+    ops.Concatenate: _dense.concatenate,
+    ops.DepthwiseConvolution: _dense.depthwise_convolution,
+    ops.Embed: _dense.embed,
+    ops.Experts: _dense.experts,
+    ops.Gather: _dense.gather,
+    ops.Linear: _dense.linear,
+    ops.Multiply: _dense.multiply,
+    ops.Norm: _dense.norm,
+    ops.Rotary: _attention.rotary,
+    ops.Select: _select.select,
+    ops.SequenceNorm: _dense.sequence_norm,
+    ops.Sinusoid: _attention.sinusoid,
+    ops.Store: _attention.store,
+}
+
+
+class NumpyBackend(Backend):
+    def probe(self) -> Capabilities:
+        types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32"})
+        return Capabilities(types, "numpy", "the reference interpreter has no kernels of its own")
+
+    def load(
+        self, programs: Sequence[Program], compute_type: str, device_index: int, threads: int
+    ) -> LoadedModel:
+        return _Model(programs, compute_type)
+
+
+def _finite(weight: Weight, values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise non_finite_error(weight)
+    return values
+
+
+def _pack(matrix: Matrix, compute_type: str) -> FloatMatrix | Int8Matrix:
+    values = _finite(matrix.weight, matrix.weight.array())
+    if matrix.quantize and compute_type.startswith("int8"):
+        return Int8Matrix(values)
+    with np.errstate(over="ignore"):
+        packed = FloatMatrix(values, compute_type if matrix.quantize else "float32")
+    _finite(matrix.weight, packed.values)
+    return packed
+
+
+class _Model(LoadedModel):
+    def __init__(self, programs: Sequence[Program], compute_type: str) -> None:
+        used = dict.fromkeys(item for program in programs for item in program.weights)
+        self.matrices = {m: _pack(m, compute_type) for m in used if isinstance(m, Matrix)}
+        self.tensors = {w: _finite(w, w.array()) for w in used if isinstance(w, Weight)}
+        self.caches = [cache for program in programs for cache in program.caches]
+
+    def open_session(self, threads: int) -> Session:
+        return _Session(self)
+
+    def close(self) -> None:
+        self.matrices.clear()
+        self.tensors.clear()
+
+
+class _Session(Session):
+    def __init__(self, model: _Model) -> None:
+        self._model = model
+        self._caches = {cache: np.zeros((0, cache.width), np.float32) for cache in model.caches}
+
+    def compile(self, program: Program) -> Step:
+        def run(inputs: Arrays, outputs: Arrays) -> None:
+            state = State(
+                self._model.matrices,
+                self._model.tensors,
+                self._caches,
+                {v: inputs[name].reshape(-1, v.width) for name, v in program.inputs.items()},
+                {v: outputs[name].shape[1] for name, v in program.outputs.items()},
+            )
+            with np.errstate(all="ignore"):
+                for op in program.ops:
+                    _DEFINITIONS[type(op)](op, state)
+            for name, value in program.outputs.items():
+                outputs[name][:] = state.values[value]
+
+        return run
+
+    def reserve(self, cache: Cache, pages: int) -> None:
+        entries = self._caches[cache]
+        if (missing := pages * PAGE_SLOTS - len(entries)) > 0:
+            # Doubling keeps the copies rare.
+            self._caches[cache] = np.pad(entries, ((0, max(missing, len(entries))), (0, 0)))
+
+    def close(self) -> None:
+        self._caches.clear()

@@ -1,0 +1,71 @@
+"""What a backend implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tolka.program import Cache, Program
+
+Arrays = Mapping[str, NDArray[Any]]
+
+Step = Callable[[Arrays, Arrays], None]
+"""A compiled program: reads its inputs and fills its outputs, both C-contiguous and by name."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a backend can do on this machine."""
+
+    compute_types: frozenset[str]
+    instruction_set: str
+    reason: str
+    """Why that instruction set."""
+    device_count: int = 1
+    details: Mapping[str, str] = field(default_factory=dict)
+
+
+class Session(ABC):
+    """One worker's threads, scratch memory and caches. One thread uses it at a time."""
+
+    @abstractmethod
+    def compile(self, program: Program) -> Step:
+        """`program` uses only weights and caches of the programs that the model was loaded with."""
+
+    @abstractmethod
+    def reserve(self, cache: Cache, pages: int) -> None:
+        """Grow `cache` to at least this many pages, keeping its entries."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LoadedModel(ABC):
+    """A model's weights on one device, shared by its sessions."""
+
+    @abstractmethod
+    def open_session(self, threads: int) -> Session: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the weights, after every session has been closed."""
+
+
+class Backend(ABC):
+    device: str = "cpu"
+    priority: int = 0
+    """Among the usable backends of a device, the highest is chosen."""
+
+    @abstractmethod
+    def probe(self) -> Capabilities:
+        """Raise `BackendUnavailableError`, with the reason, if this machine cannot run it."""
+
+    @abstractmethod
+    def load(
+        self, programs: Sequence[Program], compute_type: str, device_index: int, threads: int
+    ) -> LoadedModel:
+        """Read every weight of `programs`, each once, into the form that `compute_type` runs on."""
