@@ -1,0 +1,1 @@
+"""CTranslate2's classes and functions. `tolka` exports the public ones."""

@@ -1,0 +1,24 @@
+"""The engine under the model classes. Plugins use it to add a model class of their own."""
+
+from tolka.engine.engine import Engine, Placement, wait
+from tolka.engine.loading import read_checkpoint
+from tolka.engine.model import Model
+from tolka.engine.runner import Runner, check_sequence, offsets_of, pack_sequences
+from tolka.engine.task import Answer, Query, Source, Task, non_finite_result
+
+__all__ = [
+    "Answer",
+    "Engine",
+    "Model",
+    "Placement",
+    "Query",
+    "Runner",
+    "Source",
+    "Task",
+    "check_sequence",
+    "non_finite_result",
+    "offsets_of",
+    "pack_sequences",
+    "read_checkpoint",
+    "wait",
+]

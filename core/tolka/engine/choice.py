@@ -1,0 +1,148 @@
+"""Choose the backend, compute type and threads, and say why."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tolka.backend import Backend, Capabilities
+from tolka.errors import BackendUnavailableError
+from tolka.plugin import registry
+
+_log = logging.getLogger("tolka")
+
+_DEVICES = ("cpu", "cuda", "mps")
+_FALLBACKS = {
+    "float32": (),
+    "float16": (),
+    "bfloat16": (),
+    "int16": ("int8_float32", "float16"),
+    "int8_float32": ("int16", "float16"),
+    "int8_float16": ("int8_float32", "float16", "int16"),
+    "int8_bfloat16": ("int8_float32", "bfloat16"),
+}
+_FASTEST_FIRST = ("int8_float16", "int8_float32", "int16", "float16")
+COMPUTE_TYPES = ("default", "auto", "float", "int8", *_FALLBACKS)
+
+
+@dataclass(frozen=True)
+class BackendStatus:
+    name: str
+    package: str
+    backend: Backend | None
+    capabilities: Capabilities | None
+    problem: str | None
+    """Why it cannot be used."""
+
+
+@dataclass(frozen=True)
+class BackendChoice:
+    name: str
+    backend: Backend
+    capabilities: Capabilities
+    reason: str
+
+
+def survey_backends() -> list[BackendStatus]:
+    """Probe every installed backend. A bad setting, such as an unknown instruction set, raises."""
+    statuses = []
+    for name, entry in registry().backends.items():
+        backend = capabilities = problem = None
+        try:
+            backend = entry.get()
+        except Exception as error:
+            problem = f"it failed to load ({type(error).__name__}: {error})"
+        else:
+            try:
+                capabilities = backend.probe()
+            except BackendUnavailableError as error:
+                problem = str(error)
+        statuses.append(BackendStatus(name, entry.package, backend, capabilities, problem))
+    return statuses
+
+
+def choose_backend(device: str, name: str | None = None) -> BackendChoice:
+    """The backend `name`, or `TOLKA_BACKEND`, or else the best usable one for the device."""
+    if device not in ("auto", *_DEVICES):
+        raise ValueError(f"unsupported device {device}: choose auto, {', '.join(_DEVICES)}")
+    forced_by = "backend=" if name else "TOLKA_BACKEND"
+    name = name or os.environ.get("TOLKA_BACKEND")
+    if name and name not in registry().backends:
+        installed = ", ".join(registry().backends)
+        raise ValueError(f"{forced_by} names the backend '{name}'; installed are: {installed}")
+    candidates = [
+        status
+        for status in survey_backends()
+        if status.name == (name or status.name)
+        and (status.backend is None or device in ("auto", status.backend.device))
+    ]
+    reason = f"{forced_by} names it" if name else f"it is the fastest usable one for '{device}'"
+    usable = [
+        BackendChoice(status.name, status.backend, status.capabilities, reason)
+        for status in candidates
+        if status.backend and status.capabilities
+    ]
+    problems = "; ".join(f"{s.name}: {s.problem}" for s in candidates if s.problem)
+    if not usable:
+        other = f"'{name}' is for another device" if name else "no backend for it is installed"
+        raise BackendUnavailableError(f"unsupported device {device}: {problems or other}")
+    best = max(usable, key=lambda c: (c.backend.device != "cpu", c.backend.priority))
+    if problems and best.backend.priority == 0:
+        _log.warning("Falling back on the slow backend '%s' (%s)", best.name, problems)
+    return best
+
+
+def choose_compute_type(
+    requested: str | Mapping[str, str], saved: str, choice: BackendChoice
+) -> str:
+    """Resolve a compute type's name, with CTranslate2's fallbacks."""
+    if isinstance(requested, Mapping):
+        requested = requested.get(choice.backend.device, "default")
+    if requested not in COMPUTE_TYPES:
+        raise ValueError(f"Invalid compute type: {requested}. Choose {', '.join(COMPUTE_TYPES)}")
+    supported = choice.capabilities.compute_types
+    if requested == "auto":
+        order = [*_FASTEST_FIRST, "float32"]
+    elif requested == "default":
+        order = [saved, *_FALLBACKS[saved], "float32"]
+    elif requested == "int8":
+        order = [f"int8_{saved.removeprefix('int8_')}", "int8_float32"]
+    else:
+        order = ["float32" if requested == "float" else requested]
+    for compute_type in order:
+        if compute_type in supported:
+            return compute_type
+    raise ValueError(
+        f"Requested {requested} compute type, but the target device or backend do not support "
+        f"efficient {requested} computation. '{choice.name}' has: {', '.join(sorted(supported))}"
+    )
+
+
+def usable_cores() -> int:
+    """The cores that affinity and the cgroup's quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            words = [word for n in names for word in Path("/sys/fs/cgroup", n).read_text().split()]
+            quota, period = map(int, words)
+        except (OSError, ValueError):  # No such controller, or the quota is "max".
+            continue
+        if quota > 0:
+            return min(cores or 1, math.ceil(quota / period))
+    return cores or 1
+
+
+def choose_threads(intra_threads: int, workers: int) -> tuple[int, str]:
+    """Threads for each worker, and the reason."""
+    if intra_threads:
+        return intra_threads, "intra_threads sets it"
+    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting), "OMP_NUM_THREADS sets it"
+    cores = usable_cores()
+    # A step's ops are too short to feed many more threads than this.
+    return max(1, min(cores // workers, 16)), f"{cores} usable cores, {workers} worker(s)"

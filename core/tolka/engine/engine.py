@@ -1,0 +1,191 @@
+"""A checkpoint on a device, with its workers."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tolka.backend import LoadedModel
+from tolka.checkpoint import Checkpoint
+from tolka.engine.choice import choose_backend, choose_compute_type, choose_threads
+from tolka.engine.loading import build_programs
+from tolka.engine.runner import Runner
+from tolka.engine.workers import MAX_HYPOTHESES, Job, Workers
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how a model runs. The fields mean what the model classes' arguments do."""
+
+    device: str = "cpu"
+    device_indices: Sequence[int] = (0,)
+    compute_type: str | Mapping[str, str] = "default"
+    inter_threads: int = 1
+    intra_threads: int = 0
+    max_queued_batches: int = 0
+    backend: str | None = None
+
+
+class _Residence:
+    """What a loaded engine holds, apart from the engine so that a finalizer can free it."""
+
+    def __init__(self) -> None:
+        self.models: list[LoadedModel] = []
+        self.workers: Workers | None = None
+        self.process = os.getpid()
+
+    def free(self) -> None:
+        models, workers, self.models, self.workers = self.models, self.workers, [], None
+
+        def close_models() -> None:
+            for model in models:
+                model.close()
+
+        if workers and self.process == os.getpid():
+            workers.close(close_models)
+        else:
+            close_models()
+
+
+class Engine:
+    def __init__(self, checkpoint: Checkpoint, placement: Placement) -> None:
+        self.checkpoint = checkpoint
+        self.placement = placement
+        self.choice = choose_backend(placement.device, placement.backend)
+        self.device = self.choice.backend.device
+        for index in placement.device_indices:
+            if not 0 <= index < self.choice.capabilities.device_count:
+                raise ValueError(f"Invalid {self.device.upper()} device index: {index}")
+        self.compute_type = choose_compute_type(
+            placement.compute_type, checkpoint.saved_type, self.choice
+        )
+        self.worker_count = len(placement.device_indices) * placement.inter_threads
+        self.threads, _ = choose_threads(placement.intra_threads, self.worker_count)
+        self.programs = build_programs(checkpoint)
+        self._lock = threading.RLock()
+        self._residence = _Residence()
+        weakref.finalize(self, self._residence.free).atexit = False
+        self.load()
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self._residence.models)
+
+    @property
+    def queued_batches(self) -> int:
+        return self._workers().queued_batches if self.is_loaded else 0
+
+    @property
+    def active_batches(self) -> int:
+        return self._workers().active_batches if self.is_loaded else 0
+
+    def load(self) -> None:
+        with self._lock:
+            if self.is_loaded:
+                return
+            programs, indices = list(self.programs.values()), self.placement.device_indices
+            threads = self.threads * self.worker_count
+            models = {
+                index: self.choice.backend.load(programs, self.compute_type, index, threads)
+                for index in dict.fromkeys(indices)
+            }
+            self._residence.models = [models[index] for index in indices]
+            self._workers()
+
+    def unload(self) -> None:
+        """Free the weights and caches, unless work is in flight."""
+        with self._lock:
+            if not self.active_batches:
+                self._residence.free()
+
+    def submit(
+        self,
+        jobs: Sequence[Job],
+        lengths: Sequence[int],
+        max_batch_size: int = 0,
+        batch_type: str = "examples",
+    ) -> list[Future[Any]]:
+        """Queue jobs, longest first, and give their futures in the caller's order.
+
+        `max_batch_size` bounds what a worker runs at once. Cancelling a future ends its job.
+        """
+        workers = self._workers()
+        if workers.on_worker_thread:
+            raise RuntimeError("A callback cannot call the model that is running it")
+        futures: list[Future[Any]] = [Future() for _ in jobs]
+        try:
+            for batch, limit in _batches(lengths, max_batch_size, batch_type):
+                workers.submit([jobs[i] for i in batch], [futures[i] for i in batch], limit)
+        except BaseException:
+            _cancel(futures)
+            raise
+        for future in futures:
+            # Pending work keeps the engine alive, even if the caller drops the model.
+            _keep_alive(self, future)
+        return futures
+
+    def call(self, function: Callable[[Runner], T]) -> T:
+        """Run `function` on a worker, and wait for its result."""
+        result: T = wait(self.submit([function], [0]))[0]
+        return result
+
+    def _workers(self) -> Workers:
+        residence = self._residence
+        if residence.process != os.getpid():
+            # Threads do not survive a fork; the weights do.
+            self._lock = threading.RLock()
+            residence.workers, residence.process = None, os.getpid()
+        with self._lock:
+            if not self.is_loaded:
+                raise RuntimeError("The model was unloaded. Call load_model() before using it.")
+            if residence.workers is None:
+                runners = [
+                    Runner(self.programs, model.open_session(self.threads))
+                    for model in residence.models
+                    for _ in range(self.placement.inter_threads)
+                ]
+                limit = self.placement.max_queued_batches or 4 * self.worker_count
+                residence.workers = Workers(runners, limit if limit > 0 else None)
+            return residence.workers
+
+
+def wait(futures: Sequence[Future[T]]) -> list[T]:
+    """All results. An error or Ctrl-C cancels the rest, which stops them within a step."""
+    try:
+        return [future.result() for future in futures]
+    except BaseException:
+        _cancel(futures)
+        raise
+
+
+def _cancel(futures: Sequence[Future[Any]]) -> None:
+    for future in futures:
+        future.cancel()
+
+
+def _keep_alive(engine: Engine, future: Future[Any]) -> None:
+    held = [engine]
+    future.add_done_callback(lambda _: held.clear())
+
+
+def _batches(
+    lengths: Sequence[int], max_batch_size: int, batch_type: str
+) -> Iterator[tuple[list[int], int]]:
+    """Indices in batches, longest first, each with the number of its examples that fit at once."""
+    if batch_type not in ("examples", "tokens"):
+        raise ValueError(f"Invalid batch type: {batch_type}. Choose 'examples' or 'tokens'")
+    order = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    start = 0
+    while start < len(order):
+        size = max_batch_size
+        if size and batch_type == "tokens":
+            size = max(1, size // max(1, lengths[order[start]]))
+        yield order[start : start + (size or len(order))], size or MAX_HYPOTHESES
+        start += size or len(order)

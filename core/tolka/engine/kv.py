@@ -1,0 +1,116 @@
+"""The bookkeeping of key-value caches: which pages are in use, and by whom. No tensors."""
+
+from __future__ import annotations
+
+from array import array
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from tolka.program import PAGE_SLOTS
+
+SLOT_BYTES = 4
+
+
+class PagePool:
+    """At most `limit` pages, with reference counts. `grow(count)` has the backend provide them."""
+
+    def __init__(self, limit: int, grow: Callable[[int], None]) -> None:
+        self._limit = limit
+        self._grow = grow
+        self._references: list[int] = []
+        self._free: list[int] = []
+
+    @property
+    def in_use(self) -> int:
+        return len(self._references) - len(self._free)
+
+    def allocate(self) -> int:
+        if self._free:
+            page = self._free.pop()
+            self._references[page] = 1
+            return page
+        page = len(self._references)
+        if page >= self._limit:
+            raise MemoryError(
+                f"The key-value cache is full, at {page * PAGE_SLOTS} tokens. "
+                "Lower max_batch_size, the beam size or the lengths."
+            )
+        self._grow(page + 1)
+        self._references.append(1)
+        return page
+
+    def retain(self, page: int) -> None:
+        self._references[page] += 1
+
+    def release(self, page: int) -> None:
+        self._references[page] -= 1
+        if self._references[page] == 0:
+            self._free.append(page)
+
+
+class History:
+    """One request's entries in one cache: a table of slots for each of its hypotheses.
+
+    The request owns the pages, and its hypotheses write side by side in them. An entry is written
+    once and never moves, so beams fork by sharing a table. Tables are immutable int32 bytes.
+    """
+
+    def __init__(self, pool: PagePool) -> None:
+        self.tables = [b""]
+        self.length = 0
+        """Entries ever appended to each table, dropped ones included."""
+        self._pool = pool
+        self._pages: deque[int] = deque()
+        self._lengths: deque[int] = deque()
+        """For each page, `length` as it was after the last write there."""
+        self._spare = range(0)
+
+    def append(self, count: int) -> None:
+        """Give every hypothesis `count` new slots."""
+        self.length += count
+        self.tables = [table + self._take(count) for table in self.tables]
+
+    def _take(self, count: int) -> bytes:
+        slots = array("i")
+        while count:
+            if not self._spare:
+                page = self._pool.allocate()
+                self._pages.append(page)
+                self._lengths.append(0)
+                self._spare = range(page * PAGE_SLOTS, (page + 1) * PAGE_SLOTS)
+            taken, self._spare = self._spare[:count], self._spare[count:]
+            self._lengths[-1] = self.length
+            slots.extend(taken)
+            count -= len(taken)
+        return slots.tobytes()
+
+    def reorder(self, parents: Sequence[int]) -> None:
+        """Hypothesis `i` now continues hypothesis `parents[i]`."""
+        self.tables = [self.tables[parent] for parent in parents]
+
+    def keep_newest(self, count: int) -> None:
+        """Drop older entries, and return the pages that held only those."""
+        self.tables = [table[max(0, len(table) - count * SLOT_BYTES) :] for table in self.tables]
+        while len(self._pages) > 1 and self._lengths[0] <= self.length - count:
+            self._lengths.popleft()
+            self._pool.release(self._pages.popleft())
+
+    def cut_newest(self, count: int) -> None:
+        """Take back the last entries. Their slots return to the pool with their pages."""
+        self.length -= count
+        self.tables = [table[: len(table) - count * SLOT_BYTES] for table in self.tables]
+
+    def share(self) -> History:
+        """A history that starts with the same entries, and writes to pages of its own."""
+        copy = History(self._pool)
+        copy.tables, copy.length = list(self.tables), self.length
+        copy._pages, copy._lengths = self._pages.copy(), self._lengths.copy()
+        for page in self._pages:
+            self._pool.retain(page)
+        return copy
+
+    def release(self) -> None:
+        while self._pages:
+            self._pool.release(self._pages.pop())
+        self._lengths.clear()
+        self.tables, self._spare = [], range(0)

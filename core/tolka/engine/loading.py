@@ -1,0 +1,70 @@
+"""Find a model's files and reader, and build its programs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import BinaryIO
+
+from tolka.checkpoint import Checkpoint, Reader
+from tolka.errors import ModelError
+from tolka.files import ModelFiles, locate
+from tolka.plugin import registry
+from tolka.program import Builder, Program
+
+_log = logging.getLogger("tolka")
+
+
+def read_checkpoint(
+    model: str | os.PathLike[str], files: Mapping[str, bytes | BinaryIO] | None = None
+) -> Checkpoint:
+    """Read a folder or `owner/name`. With `files`, `model` is only a label."""
+    readers = _readers()
+    if files is None:
+        found = locate(model, [pattern for reader in readers for pattern in reader.patterns])
+    else:
+        found = ModelFiles(os.fspath(model), contents=_contents(files))
+    for reader in readers:
+        if reader.recognizes(found):
+            return reader.read(found)
+    raise ModelError(
+        f"Unable to open file 'model.bin' or 'config.json' in model '{found.label}': its files are "
+        f"in none of the formats that Tolka reads ({', '.join(registry().readers)})."
+    )
+
+
+def _readers() -> list[Reader]:
+    readers = []
+    for entry in registry().readers.values():
+        try:
+            readers.append(entry.get())
+        except Exception as error:
+            _log.warning("Skipping the reader '%s' of %s: %s", entry.name, entry.package, error)
+    return readers
+
+
+def _contents(files: Mapping[str, bytes | BinaryIO]) -> dict[str, bytes]:
+    if not isinstance(files, Mapping):
+        raise TypeError("files must be a dictionary from file names to bytes or binary files")
+    contents = {name: f.read() if hasattr(f, "read") else f for name, f in files.items()}
+    for name, content in contents.items():
+        if not isinstance(name, str) or not isinstance(content, bytes):
+            raise TypeError(f"files[{name!r}] must be bytes or a binary file, under a str name")
+    return contents
+
+
+def build_programs(checkpoint: Checkpoint) -> dict[str, Program]:
+    """The family's programs, with the choice of tokens added to the decoder."""
+    programs = dict(checkpoint.family.build(checkpoint.spec, checkpoint.weights))
+    checkpoint.weights.check_all_taken()
+    if decoder := programs.get("decoder"):
+        logits = decoder.outputs["logits"]
+        extended = Builder(decoder)
+        extended.select(logits)
+        programs["decoder"] = extended.build()
+        # The same choice on its own, for logits that Python has changed.
+        alone = Builder()
+        alone.select(alone.input("logits", rows=logits.rows, width=logits.width, dtype="float32"))
+        programs["select"] = alone.build()
+    return programs

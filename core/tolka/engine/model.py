@@ -1,0 +1,98 @@
+"""The constructor and properties that all model classes share."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
+
+from tolka.checkpoint import Checkpoint
+from tolka.engine.engine import Engine, Placement
+from tolka.engine.loading import read_checkpoint
+
+
+class Model(ABC):
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | Checkpoint,
+        device: str = "cpu",
+        *,
+        device_index: int | Sequence[int] = 0,
+        compute_type: str | Mapping[str, str] = "default",
+        inter_threads: int = 1,
+        intra_threads: int = 0,
+        max_queued_batches: int = 0,
+        flash_attention: bool = False,
+        tensor_parallel: bool = False,
+        files: Mapping[str, bytes | BinaryIO] | None = None,
+        backend: str | None = None,
+    ) -> None:
+        """Load a model folder or a Hugging Face `owner/name`.
+
+        `inter_threads` workers share one copy of the weights, and each has `intra_threads` threads.
+        Attention is always tiled, so `flash_attention` changes nothing.
+        """
+        indices = [device_index] if isinstance(device_index, int) else list(device_index)
+        for name, count in (("inter_threads", inter_threads), ("intra_threads", intra_threads)):
+            if not isinstance(count, int) or count < 0:
+                raise TypeError(f"{name} must be an integer that is not negative, not {count!r}")
+        if not indices or not 1 <= inter_threads <= 1024 or intra_threads > 1024:
+            raise ValueError("A model needs a device index, and from 1 to 1024 workers and threads")
+        if tensor_parallel:
+            raise ValueError("tensor_parallel is not supported by the installed backends")
+        checkpoint = (
+            model_path if isinstance(model_path, Checkpoint) else read_checkpoint(model_path, files)
+        )
+        self.check_checkpoint(checkpoint)
+        placement = Placement(
+            device, indices, compute_type, inter_threads, intra_threads, max_queued_batches, backend
+        )
+        self.engine = Engine(checkpoint, placement)
+
+    @abstractmethod
+    def check_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Raise if the checkpoint is not of this class's kind."""
+
+    @property
+    def device(self) -> str:
+        return self.engine.device
+
+    @property
+    def device_index(self) -> list[int]:
+        return list(self.engine.placement.device_indices)
+
+    @property
+    def compute_type(self) -> str:
+        """The compute type that really runs."""
+        return self.engine.compute_type
+
+    @property
+    def backend(self) -> str:
+        return self.engine.choice.name
+
+    @property
+    def tensor_parallel(self) -> bool:
+        return False
+
+    @property
+    def model_is_loaded(self) -> bool:
+        return self.engine.is_loaded
+
+    @property
+    def num_queued_batches(self) -> int:
+        return self.engine.queued_batches
+
+    @property
+    def num_active_batches(self) -> int:
+        """Queued batches and running ones."""
+        return self.engine.active_batches
+
+    def unload_model(self, to_cpu: bool = False) -> None:
+        """Free the model's memory. Nothing happens while it is busy."""
+        if not (to_cpu and self.device == "cpu"):
+            self.engine.unload()
+
+    def load_model(self, keep_cache: bool = False) -> None:
+        """Read the model again after `unload_model`."""
+        self.engine.load()

@@ -1,0 +1,89 @@
+"""Run a model's programs by name on one backend session."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tolka.backend import Arrays, Session, Step
+from tolka.program import Program
+
+
+class Runner:
+    def __init__(self, programs: Mapping[str, Program], session: Session) -> None:
+        self.programs = programs
+        self.session = session
+        self._compiled = lru_cache(maxsize=64)(self._compile)
+
+    def _compile(self, name: str, outputs: frozenset[str]) -> tuple[Program, Step]:
+        program = self.programs[name].computing(sorted(outputs))
+        return program, self.session.compile(program)
+
+    def run(
+        self,
+        name: str,
+        inputs: Mapping[str, Any],
+        outputs: Collection[str],
+        widths: Mapping[str, int] | None = None,
+    ) -> dict[str, NDArray[Any]]:
+        """Compute only `outputs`. Inputs are arrays or lists; those not needed are ignored.
+
+        `widths` has the outputs whose width the program leaves open.
+        """
+        program, step = self._compiled(name, frozenset(outputs))
+        arrays, rows = {}, {}
+        for key, value in program.inputs.items():
+            arrays[key] = array = np.ascontiguousarray(inputs[key], value.dtype)
+            rows[value.rows] = array.size // value.width
+        results = {
+            key: np.empty((rows[value.rows], value.width or (widths or {})[key]), value.dtype)
+            for key, value in program.outputs.items()
+        }
+        step(arrays, results)
+        return results
+
+    def close(self) -> None:
+        self._compiled.cache_clear()
+        self.session.close()
+
+
+def offsets_of(lengths: Sequence[int]) -> NDArray[np.int32]:
+    return np.array([0, *accumulate(lengths)], np.int32)
+
+
+def pack_sequences(sequences: Sequence[Mapping[str, Sequence[int]]]) -> Arrays:
+    """An encoder's inputs, from each sequence's `ids` and features: rows without padding."""
+    lengths = [len(sequence["ids"]) for sequence in sequences]
+    offsets = offsets_of(lengths)
+    inputs = {
+        name: np.fromiter(chain.from_iterable(sequence[name] for sequence in sequences), np.int32)
+        for name in sequences[0]
+    }
+    positions = np.arange(offsets[-1], dtype=np.int32) - np.repeat(offsets[:-1], lengths)
+    return {
+        **inputs,
+        "positions": positions,
+        "lengths": np.repeat(lengths, lengths),
+        "offsets": offsets,
+        "starts": offsets[:-1],
+    }
+
+
+def check_sequence(program: Program, inputs: Mapping[str, Sequence[int]], length: int) -> None:
+    """Refuse ids and lengths that the program's tables lack, before they share a run."""
+    for name, ids in inputs.items():
+        limit = program.inputs[name].limit
+        if limit and ids and not 0 <= min(ids) <= max(ids) < limit:
+            bad = next(i for i in ids if not 0 <= i < limit)
+            raise ValueError(f"Token id {bad} is out of range: the model has {limit} {name}")
+    positions = program.inputs.get("positions")
+    if positions and positions.limit and length > positions.limit:
+        raise RuntimeError(
+            f"No position encodings are defined for positions >= {positions.limit}, but got "
+            f"position {length - 1}. Shorten the input, or lower the maximum length."
+        )

@@ -1,0 +1,102 @@
+"""A model's files: a folder, a Hugging Face repository's cached copy, or bytes in memory."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from tolka.errors import ModelError
+
+__all__ = ["ModelFiles", "locate"]
+
+
+class ModelFiles:
+    def __init__(
+        self, label: str, folder: Path | None = None, contents: Mapping[str, bytes] | None = None
+    ) -> None:
+        self.label = label
+        """What the user called the model."""
+        self.folder = folder
+        self._contents = contents or {}
+
+    def has(self, name: str) -> bool:
+        return self._path(name).is_file() if self.folder else name in self._contents
+
+    def open(self, name: str) -> BinaryIO:
+        try:
+            return self._path(name).open("rb") if self.folder else io.BytesIO(self._contents[name])
+        except (OSError, KeyError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not among the files"
+            raise ModelError(
+                f"Unable to open file '{name}' in model '{self.label}': {cause}"
+            ) from None
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return file.read()
+
+    def read_json(self, name: str, expected: type = dict) -> Any:
+        try:
+            data = json.loads(self.read(name))
+        except (ValueError, RecursionError) as error:
+            raise self.damaged(name, f"it is not valid JSON ({error})") from None
+        if not isinstance(data, expected):
+            raise self.damaged(name, f"it holds a {type(data).__name__}, not a {expected.__name__}")
+        return data
+
+    def damaged(self, name: str, problem: str) -> ModelError:
+        """The error to raise for a file that cannot be understood."""
+        with self.open(name) as file:
+            if file.read(24).startswith(b"version https://git-lfs"):
+                problem = "it is a Git LFS pointer, which `git lfs pull` replaces with the content"
+        return ModelError(
+            f"Cannot read '{name}' in model '{self.label}': {problem}. Fetch the file again."
+        )
+
+    def _path(self, name: str) -> Path:
+        assert self.folder
+        # Names come from the model's own files, which must not reach the rest of the disk.
+        relative = PurePosixPath(name.replace("\\", "/"))
+        if relative.is_absolute() or ".." in relative.parts or ":" in name or "\0" in name:
+            raise ModelError(f"The model '{self.label}' names a file outside its folder: {name!r}")
+        return self.folder / relative
+
+
+def locate(model: str | os.PathLike[str], patterns: Iterable[str]) -> ModelFiles:
+    """Find a folder, or download the files of `owner/name` that match `patterns`."""
+    label = os.fspath(model)
+    folder = Path(label).expanduser()
+    if folder.is_dir():
+        return ModelFiles(label, folder.resolve())
+    if folder.exists():
+        raise ModelError(f"The model '{label}' is a file. Give the folder that holds the model.")
+    if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", label):
+        return ModelFiles(label, _download(label, list(patterns)))
+    raise ModelError(
+        f"Unable to open file 'model.bin' or 'config.json' in model '{label}': there is no such "
+        "folder. Give a model's folder, or a Hugging Face name such as 'owner/name'."
+    )
+
+
+def _download(name: str, patterns: list[str]) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns))
+    except errors.GatedRepoError:
+        remedy = "It is gated: accept its terms on huggingface.co, then run `hf auth login`"
+    except errors.RepositoryNotFoundError:
+        remedy = "Check the name; a private model needs `hf auth login`"
+    except errors.LocalEntryNotFoundError:
+        remedy = "It is not cached, and the Hub is out of reach or lacks it: check name and network"
+    except Exception as error:  # The client passes on its transport's exceptions, of no one kind.
+        remedy = f"The download failed ({error})"
+    raise ModelError(
+        f"Unable to open the model '{name}': it is neither a folder nor available from the "
+        f"Hugging Face Hub. {remedy}."
+    )

@@ -1,0 +1,43 @@
+"""`ModelSpec`: what a model is, as a tree of small frozen dataclasses. Every reader yields one."""
+
+from tolka.spec.attention import Alibi, Attention, BucketBias, RelativePositions
+from tolka.spec.layer import FeedForward, Layer
+from tolka.spec.model import (
+    Embedding,
+    Head,
+    LearnedPositions,
+    ModelSpec,
+    Pooler,
+    ReportedAttention,
+    SinusoidalPositions,
+    Stack,
+    Table,
+)
+from tolka.spec.norm import Norm, Norms
+from tolka.spec.parsing import parse
+from tolka.spec.rotary import LinearScaling, Llama3Scaling, LongRopeScaling, Rotary
+
+__all__ = [
+    "Alibi",
+    "Attention",
+    "BucketBias",
+    "Embedding",
+    "FeedForward",
+    "Head",
+    "Layer",
+    "LearnedPositions",
+    "LinearScaling",
+    "Llama3Scaling",
+    "LongRopeScaling",
+    "ModelSpec",
+    "Norm",
+    "Norms",
+    "Pooler",
+    "RelativePositions",
+    "ReportedAttention",
+    "Rotary",
+    "SinusoidalPositions",
+    "Stack",
+    "Table",
+    "parse",
+]

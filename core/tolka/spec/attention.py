@@ -1,0 +1,60 @@
+"""Attention, and the position terms that act on its scores."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tolka.spec.norm import Norm, Norms
+from tolka.spec.rotary import Rotary
+
+
+@dataclass(frozen=True)
+class BucketBias:
+    """A learned bias per head for buckets of distance, which widen logarithmically."""
+
+    buckets: int
+    max_distance: int
+    shared: bool = False
+    """All layers use the first layer's table."""
+
+
+@dataclass(frozen=True)
+class Alibi:
+    """A penalty per head that grows linearly with distance."""
+
+    scale: float = 1.0
+    max_bias: float = 8.0
+
+
+@dataclass(frozen=True)
+class RelativePositions:
+    """Learned vectors per clipped distance, added to the keys and perhaps the values."""
+
+    left: int
+    right: int
+    values: bool = False
+
+
+@dataclass(frozen=True)
+class Attention:
+    heads: int
+    head_width: int
+    kv_heads: int | None = None
+    """As many as `heads` by default."""
+    norms: Norms = Norms()
+    bias: bool = False
+    output_bias: bool = False
+    scale: float | None = None
+    """`head_width ** -0.5` by default."""
+    window: int = 0
+    """Keys this far away, or further, are hidden; 0 hides none."""
+    softcap: float = 0.0
+    rotary: Rotary | None = None
+    positions: BucketBias | Alibi | RelativePositions | None = None
+    query_norm: Norm | None = None
+    key_norm: Norm | None = None
+    value_norm: Norm | None = None
+    norm_across_heads: bool = False
+    """The three norms above span all heads at once, not each by itself."""
+    merges_memory: bool = False
+    """The encoder's output joins the decoder's own keys in one softmax."""

@@ -1,0 +1,28 @@
+"""One layer of a stack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tolka.program import Activation
+from tolka.spec.attention import Attention
+from tolka.spec.norm import Norms
+
+
+@dataclass(frozen=True)
+class FeedForward:
+    width: int
+    activation: Activation
+    norms: Norms = Norms()
+    gated: bool = False
+    bias: bool = False
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention: Attention
+    feed_forward: FeedForward
+    cross_attention: Attention | None = None
+    parallel: bool = False
+    """Both blocks read the layer's input. A feed-forward with no input norm shares attention's."""
+    output_scale: float = 1.0

@@ -1,0 +1,99 @@
+"""Embeddings, stacks and the model that holds them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tolka.program import Activation
+from tolka.spec.audio import AudioEncoder
+from tolka.spec.layer import Layer
+from tolka.spec.norm import Norm
+
+
+@dataclass(frozen=True)
+class Table:
+    size: int
+    width: int
+
+
+@dataclass(frozen=True)
+class LearnedPositions:
+    count: int
+    offset: int = 0
+    """Rows of the stored table that come before position 0."""
+
+
+@dataclass(frozen=True)
+class SinusoidalPositions:
+    """All sines, then all cosines, of `(position + shift) * 10000 ** (-i / steps)`."""
+
+    steps: int
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """In order: merge tokens and features, scale, project, add positions, normalise."""
+
+    tokens: Table
+    features: tuple[Table, ...] = ()
+    merge: Literal["concatenate", "add"] = "add"
+    scale: float = 1.0
+    zero_first: bool = False
+    """The first token's embedding is replaced with zeros."""
+    projection: bool = False
+    positions: LearnedPositions | SinusoidalPositions | None = None
+    norm: Norm | None = None
+
+
+@dataclass(frozen=True)
+class Stack:
+    width: int
+    embedding: Embedding
+    layers: tuple[Layer, ...]
+    norm: Norm | None = None
+    projected_width: int | None = None
+    """A last projection, to this width."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """From the decoder's output to logits."""
+
+    size: int
+    bias: bool = False
+    input_scale: float = 1.0
+    softcap: float = 0.0
+
+
+@dataclass(frozen=True)
+class ReportedAttention:
+    """The cross-attention that results report: the mean of a layer's first heads (0 is all)."""
+
+    layer: int = -1
+    heads: int = 1
+
+
+@dataclass(frozen=True)
+class Pooler:
+    """A dense layer on the encoder's first token."""
+
+    activation: Activation = Activation.TANH
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    encoder: Stack | None = None
+    decoder: Stack | None = None
+    head: Head | None = None
+    pooler: Pooler | None = None
+    reported_attention: ReportedAttention = ReportedAttention()
+    audio: AudioEncoder | None = None
+    """In place of `encoder`, for models that read sound."""
+
+    @property
+    def vocabulary_size(self) -> int:
+        if stack := self.decoder or self.encoder:
+            return stack.embedding.tokens.size
+        return self.head.size if self.head else 0

@@ -1,0 +1,25 @@
+"""Norms, and where they stand around a block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Norm:
+    kind: Literal["layer", "rms"]
+    epsilon: float
+    bias: bool = False
+    gain: bool = True
+    gain_offset: float = 0.0
+    """Added to the stored gain."""
+
+
+@dataclass(frozen=True)
+class Norms:
+    """A block `f` turns `x` into `residual(x + output(f(input(x))))`."""
+
+    input: Norm | None = None
+    output: Norm | None = None
+    residual: Norm | None = None

@@ -1,0 +1,38 @@
+"""Rotary positions, and the ways to stretch them over longer contexts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LinearScaling:
+    factor: float
+
+
+@dataclass(frozen=True)
+class Llama3Scaling:
+    factor: float
+    low_frequency_factor: float
+    high_frequency_factor: float
+    original_length: int
+
+
+@dataclass(frozen=True)
+class LongRopeScaling:
+    """Frequencies are divided by `long_factors` in sequences longer than `long_above`."""
+
+    short_factors: tuple[float, ...]
+    long_factors: tuple[float, ...]
+    long_above: int
+
+
+@dataclass(frozen=True)
+class Rotary:
+    width: int
+    """How many columns of each head rotate."""
+    base: float = 10000.0
+    interleaved: bool = False
+    scaling: LinearScaling | Llama3Scaling | LongRopeScaling | None = None
+    amplitude: float = 1.0
+    """Multiplies the sines and cosines."""
