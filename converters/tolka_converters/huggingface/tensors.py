@@ -1,0 +1,91 @@
+"""The tensors of a safetensors checkpoint, sharded or not.
+
+Only the headers are read here. The safetensors package is not used for the data: it maps whole
+files, and has no bfloat16 without torch.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from tolka.errors import ModelError
+from tolka.files import ModelFiles
+from tolka.weights import Block, Encoding, Weight
+from tolka_converters.stored import StoredWeight
+
+SINGLE_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+_MAX_HEADER_BYTES = 100_000_000
+_FLOATS: dict[str, tuple[Encoding, int]] = {
+    "F32": ("float32", 4),
+    "F16": ("float16", 2),
+    "BF16": ("bfloat16", 2),
+}
+
+
+class _Unreadable(Weight):
+    """Checkpoints hold masks and counters too. They do no harm unless a family needs them."""
+
+    def __init__(self, name: str, shape: list[int], dtype: str) -> None:
+        super().__init__(name, shape)
+        self._dtype = dtype
+
+    def blocks(self) -> Iterator[Block]:
+        raise ModelError(
+            f"The weight '{self.name}' has the type {self._dtype}. "
+            "Save the model as float32, float16 or bfloat16."
+        )
+
+
+def read_tensors(files: ModelFiles) -> dict[str, Weight]:
+    if files.has(SINGLE_FILE):
+        return read_safetensors(files, SINGLE_FILE)
+    if not files.has(INDEX_FILE):
+        raise ModelError(
+            f"Unable to open file '{SINGLE_FILE}' in model '{files.label}'. If the weights are in "
+            "another format, load them with Transformers and save them with save_pretrained."
+        )
+    shards = files.read_json(INDEX_FILE).get("weight_map")
+    if not isinstance(shards, dict) or not all(isinstance(s, str) for s in shards.values()):
+        raise files.damaged(INDEX_FILE, "it has no weight_map from names to files")
+    contents = {shard: read_safetensors(files, shard) for shard in sorted(set(shards.values()))}
+    for name, shard in shards.items():
+        if name not in contents[shard]:
+            raise files.damaged(shard, f"it lacks '{name}', which {INDEX_FILE} places there")
+    return {name: contents[shard][name] for name, shard in shards.items()}
+
+
+def read_safetensors(files: ModelFiles, file_name: str) -> dict[str, Weight]:
+    with files.open(file_name) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        header_bytes = int.from_bytes(file.read(8), "little")
+        if header_bytes > min(size - 8, _MAX_HEADER_BYTES):
+            raise files.damaged(file_name, "it is cut short, or is not a safetensors file")
+        text = file.read(header_bytes)
+    try:
+        return {
+            name: _tensor(files, file_name, name, entry, range(8 + header_bytes, size))
+            for name, entry in json.loads(text).items()
+            if name != "__metadata__"
+        }
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise files.damaged(file_name, f"its header does not fit its content ({error})") from None
+
+
+def _tensor(files: ModelFiles, file_name: str, name: str, entry: Any, data: range) -> Weight:
+    shape, (start, stop) = entry["shape"], entry["data_offsets"]
+    if not all(type(number) is int and number >= 0 for number in [*shape, start, stop]):
+        raise ValueError(f"'{name}' has a size that is not a count")
+    if stop > len(data):
+        raise ValueError(f"the file ends inside '{name}'")
+    if entry["dtype"] not in _FLOATS:
+        return _Unreadable(name, shape, entry["dtype"])
+    encoding, item_bytes = _FLOATS[entry["dtype"]]
+    if stop - start != math.prod(shape) * item_bytes:
+        raise ValueError(f"'{name}' has {stop - start} bytes for the shape {shape}")
+    return StoredWeight(name, shape, encoding, files, file_name, data.start + start)

@@ -1,0 +1,1 @@
+"""The code of families whose YAML needs a condition or a formula."""

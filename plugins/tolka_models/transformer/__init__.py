@@ -1,0 +1,6 @@
+"""Turn a `ModelSpec` into programs. Subclass `Transformer` or `Blocks` to change one part."""
+
+from tolka_models.transformer.blocks import Blocks
+from tolka_models.transformer.model import Transformer
+
+__all__ = ["Blocks", "Transformer"]

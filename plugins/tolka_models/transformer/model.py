@@ -1,0 +1,85 @@
+"""A whole model's programs: `encoder`, `memory` and `decoder`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tolka.program import Builder, Cache, CacheLayer, Program, Value
+from tolka.spec import Head, ModelSpec, Stack
+from tolka.weights import WeightSet
+from tolka_models.transformer.attention import score_scale
+from tolka_models.transformer.blocks import Blocks
+
+
+class Transformer:
+    blocks: type[Blocks] = Blocks
+
+    def __init__(self, spec: ModelSpec, weights: WeightSet) -> None:
+        self.spec = spec
+        self.weights = weights
+
+    def programs(self) -> dict[str, Program]:
+        programs: dict[str, Program] = {}
+        memory: dict[str, CacheLayer] = {}
+        if self.spec.encoder:
+            blocks = self.blocks(Builder(), self.weights)
+            self.encoder(blocks, self.spec.encoder)
+            programs["encoder"] = blocks.builder.build()
+        if self.spec.encoder and self.spec.decoder:
+            blocks = self.blocks(Builder(), self.weights)
+            width = programs["encoder"].outputs["hidden"].width
+            memory = self.memory(blocks, self.spec.decoder, width)
+            programs["memory"] = blocks.builder.build()
+        if self.spec.decoder:
+            blocks = self.blocks(Builder(), self.weights, causal=True, memory=memory)
+            self.decoder(blocks, self.spec.decoder)
+            programs["decoder"] = blocks.builder.build()
+        return programs
+
+    def encoder(self, blocks: Blocks, stack: Stack) -> None:
+        builder = blocks.builder
+        hidden = blocks.stack(blocks.embedding("encoder.embedding", stack), "encoder", stack)
+        builder.output("hidden", hidden)
+        if self.spec.pooler:
+            first = builder.gather(hidden, builder.input("starts", rows="sequences"))
+            pooled = blocks.dense(first, "pooler", hidden.width, bias=True, quantize=False)
+            builder.output("pooled", builder.activate(pooled, self.spec.pooler.activation))
+
+    def memory(self, blocks: Blocks, decoder: Stack, width: int) -> dict[str, CacheLayer]:
+        hidden = blocks.builder.input("hidden", width=width, dtype="float32")
+        cache, layers = Cache("memory", is_memory=True), {}
+        for index, layer in enumerate(decoder.layers):
+            kind = "attention" if layer.attention.merges_memory else "cross_attention"
+            if spec := getattr(layer, kind):
+                name = f"decoder.layers.{index}.{kind}"
+                layers[name] = blocks.store_memory(hidden, name, spec, cache)
+        return layers
+
+    def decoder(self, blocks: Blocks, stack: Stack) -> None:
+        builder = blocks.builder
+        x = blocks.stack(blocks.embedding("decoder.embedding", stack), "decoder", stack)
+        hidden = builder.gather(x, builder.input("selected", rows="selected"))
+        builder.output("hidden", hidden)
+        if self.spec.head:
+            builder.output("logits", self.head(blocks, hidden, self.spec.head))
+        self._report_attention(builder, stack, blocks.cross_queries, blocks.memory)
+
+    def head(self, blocks: Blocks, hidden: Value, head: Head) -> Value:
+        scaled = blocks.builder.scale(hidden, head.input_scale)
+        logits = blocks.dense(scaled, "head", head.size, bias=head.bias)
+        return blocks.builder.softcap(logits, head.softcap)
+
+    def _report_attention(
+        self,
+        builder: Builder,
+        stack: Stack,
+        queries: Mapping[str, Value],
+        memory: Mapping[str, CacheLayer],
+    ) -> None:
+        reported = self.spec.reported_attention
+        index = reported.layer + len(stack.layers) * (reported.layer < 0)
+        name = f"decoder.layers.{index}.cross_attention"
+        if name in queries and (spec := stack.layers[index].cross_attention):
+            heads = range(reported.heads or spec.heads)
+            weights = builder.alignment(queries[name], memory[name], score_scale(spec), heads)
+            builder.output("attention", weights)
