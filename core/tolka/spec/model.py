@@ -9,6 +9,7 @@ from tolka.program import Activation
 from tolka.spec.audio import AudioEncoder
 from tolka.spec.layer import Layer
 from tolka.spec.norm import Norm
+from tolka.spec.readout import Readout
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,11 @@ class ModelSpec:
     reported_attention: ReportedAttention = ReportedAttention()
     audio: AudioEncoder | None = None
     """In place of `encoder`, for models that read sound."""
+    classifier: Readout | None = None
+    """To a score for each of `labels`."""
+    labels: tuple[str, ...] = ()
+    embedder: Readout | None = None
+    """To one vector for a text."""
 
     @property
     def vocabulary_size(self) -> int:

@@ -1,4 +1,4 @@
-"""A whole model's programs: `encoder`, `memory` and `decoder`."""
+"""A whole model's programs: `encoder`, `memory`, `decoder`, `classifier` and `embedder`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tolka.program import Builder, Cache, CacheLayer, Program, Value
 from tolka.spec import Head, ModelSpec, Stack
+from tolka.spec.readout import Dense, Readout, UnitLength
 from tolka.weights import WeightSet
 from tolka_models.transformer.attention import score_scale
 from tolka_models.transformer.blocks import Blocks
@@ -34,6 +35,12 @@ class Transformer:
             blocks = self.blocks(Builder(), self.weights, causal=True, memory=memory)
             self.decoder(blocks, self.spec.decoder)
             programs["decoder"] = blocks.builder.build()
+        for name in ("classifier", "embedder"):
+            if (readout := getattr(self.spec, name)) and readout.layers:
+                blocks = self.blocks(Builder(), self.weights)
+                hidden = (programs.get("decoder") or programs["encoder"]).outputs["hidden"]
+                self.readout(blocks, name, readout, hidden.width)
+                programs[name] = blocks.builder.build()
         return programs
 
     def encoder(self, blocks: Blocks, stack: Stack) -> None:
@@ -68,6 +75,22 @@ class Transformer:
         scaled = blocks.builder.scale(hidden, head.input_scale)
         logits = blocks.dense(scaled, "head", head.size, bias=head.bias)
         return blocks.builder.softcap(logits, head.softcap)
+
+    def readout(self, blocks: Blocks, name: str, readout: Readout, width: int) -> None:
+        """The layers that follow the pooling. They are small and sensitive, so they stay float."""
+        builder = blocks.builder
+        x = builder.input("pooled", width=width * max(1, len(readout.pooling)), dtype="float32")
+        for index, layer in enumerate(readout.layers):
+            prefix = f"{name}.layers.{index}"
+            if isinstance(layer, Dense):
+                x = blocks.dense(x, prefix, layer.width, bias=layer.bias, quantize=False)
+                x = builder.activate(x, layer.activation)
+            elif isinstance(layer, UnitLength):
+                # An RMS norm gives the length √width. The epsilon keeps a zero vector finite.
+                x = builder.scale(builder.norm(x, epsilon=1e-24, centered=False), x.width**-0.5)
+            else:
+                x = blocks.norm(x, prefix, layer)
+        builder.output("result", x)
 
     def _report_attention(
         self,

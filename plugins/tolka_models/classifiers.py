@@ -1,0 +1,45 @@
+"""Classification heads, as Hugging Face configurations describe them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from tolka.spec import Norm
+from tolka.spec.readout import Dense, Pooling, Readout
+
+__all__ = ["classifier", "classifier_kind"]
+
+_MAX_LAYERS = 3
+
+
+def classifier_kind(config: Mapping[str, Any]) -> Literal["sequence", "token"] | None:
+    for architecture in config.get("architectures") or ():
+        if architecture.endswith("ForSequenceClassification"):
+            return "sequence"
+        if architecture.endswith("ForTokenClassification"):
+            return "token"
+    return None
+
+
+def classifier(
+    config: Mapping[str, Any],
+    pooling: Pooling,
+    hidden: Mapping[str, Dense | Norm],
+    output: str,
+) -> dict[str, Any]:
+    """The values `$classifier`, `$labels` and `$classifier_weights_N`, with a head or without.
+
+    `hidden` has the layers before the last, and `output` is the last, by their checkpoint names.
+    """
+    values: dict[str, Any] = {f"classifier_weights_{i}": None for i in range(_MAX_LAYERS)}
+    if (kind := classifier_kind(config)) is None:
+        return values | {"classifier": None, "labels": ()}
+    if names := config.get("id2label"):
+        labels = [str(names[str(i)]) for i in range(len(names))]
+    else:
+        labels = [f"LABEL_{i}" for i in range(config.get("num_labels", 2))]
+    layers = {**hidden, output: Dense(len(labels))}
+    values |= {f"classifier_weights_{i}": name for i, name in enumerate(layers)}
+    readout = Readout((pooling,) if kind == "sequence" else (), tuple(layers.values()))
+    return values | {"classifier": readout, "labels": labels}
