@@ -1,0 +1,1 @@
+"""CTranslate2 model folders: `model.bin`, `config.json` and vocabularies."""

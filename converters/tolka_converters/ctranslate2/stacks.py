@@ -1,0 +1,121 @@
+"""Encoders and decoders, from the embeddings to the head."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+from tolka.spec import (
+    Embedding,
+    Head,
+    Layer,
+    LearnedPositions,
+    ModelSpec,
+    Pooler,
+    ReportedAttention,
+    SinusoidalPositions,
+    Stack,
+    Table,
+)
+from tolka_converters.ctranslate2.layers import ACTIVATIONS, LayerSettings, read_layers
+from tolka_converters.ctranslate2.scope import Scope
+
+_MERGES: tuple[Literal["concatenate", "add"], ...] = ("concatenate", "add")
+
+
+def read_encoder(root: Scope, default_heads: int = 8) -> Stack:
+    encoder = root.at("encoder", "encoder")
+    first, *others = encoder.numbered("embeddings") or ["embeddings"]
+    tokens = _table(encoder, first, "tokens")
+    features = tuple(_table(encoder, stored, f"features.{i}") for i, stored in enumerate(others))
+    merge = encoder.choice("embeddings_merge", _MERGES)
+    width = tokens.width + sum(table.width for table in features if merge == "concatenate")
+    scale = _embedding_scale(encoder, first, width)
+    return _stack(encoder, width, Embedding(tokens, features, merge, scale), default_heads)
+
+
+def read_pooler(root: Scope) -> Pooler | None:
+    activation = root.choice("pooler_activation", ACTIVATIONS)
+    if "pooler_dense" not in root:
+        return None
+    root.dense("pooler_dense", "pooler", bias=True)
+    return Pooler(activation)
+
+
+def read_decoder(root: Scope, default_heads: int = 8) -> ModelSpec:
+    """A spec with the decoder, its head and the attention that it reports."""
+    decoder = root.at("decoder", "decoder")
+    tokens = _table(decoder, "embeddings", "tokens")
+    embedding = Embedding(
+        tokens,
+        scale=_embedding_scale(decoder, "embeddings", tokens.width),
+        zero_first=decoder.flag("start_from_zero_embedding"),
+        projection="project_in" in decoder,
+    )
+    width = tokens.width
+    if embedding.projection:
+        width = decoder.dense("project_in", "embedding.projection").shape[0]
+    stack = _stack(decoder, width, embedding, default_heads)
+    if "project_out" in decoder:
+        stack = replace(stack, projected_width=decoder.dense("project_out", "projection").shape[0])
+    head = Head(
+        root.dense("decoder/projection", "head").shape[0],
+        bias=decoder.has_bias("projection"),
+        input_scale=decoder.real("scale_outputs", 1.0),
+        softcap=decoder.real("final_logit_softcapping", 0.0),
+    )
+    return ModelSpec(decoder=stack, head=head, reported_attention=_reported(decoder, stack))
+
+
+def _stack(scope: Scope, width: int, embedding: Embedding, default_heads: int) -> Stack:
+    settings = LayerSettings(
+        scope.integer("num_heads", default_heads, least=1),
+        scope.choice("activation", ACTIVATIONS),
+        pre_norm=scope.flag("pre_norm", True),
+        alibi=scope.flag("alibi"),
+        scale_alibi=scope.flag("scale_alibi"),
+    )
+    # Shapes tell the first. The second adds a constant to a row of scores, which softmax removes.
+    scope.ignore("multi_query_attention", "alibi_use_positive_positions", "sliding_window")
+    layers = read_layers(scope, settings)
+    embedding = replace(
+        embedding,
+        positions=_positions(scope, width, layers[0]),
+        norm=scope.norm("layernorm_embedding", "embedding.norm"),
+    )
+    return Stack(width, embedding, layers, scope.norm("layer_norm", "norm"))
+
+
+def _table(scope: Scope, stored: str, name: str) -> Table:
+    scope.ignore(f"{stored}/multiply_by_sqrt_depth")
+    return Table(*scope.table(f"{stored}/weight", f"embedding.{name}").shape)
+
+
+def _embedding_scale(scope: Scope, table: str, width: int) -> float:
+    for stored in ("scale_embeddings", f"{table}/multiply_by_sqrt_depth"):
+        if stored in scope:
+            if scope.dtype(stored) != "int8":
+                return scope.real(stored, 1.0)
+            return math.sqrt(width) if scope.flag(stored) else 1.0
+    return math.sqrt(width)
+
+
+def _positions(
+    scope: Scope, width: int, first: Layer
+) -> LearnedPositions | SinusoidalPositions | None:
+    stored = "position_encodings/encodings"
+    if first.attention.rotary or first.attention.positions:
+        scope.ignore(stored)
+        return None
+    if stored in scope:
+        return LearnedPositions(scope.table(stored, "embedding.positions").shape[0])
+    return SinusoidalPositions(steps=max(1, width // 2 - 1), shift=1)
+
+
+def _reported(decoder: Scope, stack: Stack) -> ReportedAttention:
+    count, heads = len(stack.layers), stack.layers[0].attention.heads
+    return ReportedAttention(
+        decoder.integer("alignment_layer", -1, least=-count, most=count - 1),
+        decoder.integer("alignment_heads", 1, most=heads),
+    )
