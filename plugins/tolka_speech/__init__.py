@@ -1,1 +1,33 @@
-"""Speech recognition."""
+"""Speech recognition: Whisper, Wav2Vec2 and Wav2Vec2-BERT."""
+
+import pkgutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tolka_specs
+from tolka.checkpoint import Family
+from tolka.plugin import Register, hookimpl
+
+_EXPORTS = {
+    "models.Wav2Vec2": "wav2vec2:Wav2Vec2",
+    "models.Wav2Vec2Bert": "wav2vec2:Wav2Vec2Bert",
+}
+
+
+def _family(path: Path) -> Family:
+    from tolka_models.family import load_family
+
+    return load_family(path)
+
+
+@hookimpl
+def tolka_families(register: Register[Family]) -> None:
+    for path in sorted((tolka_specs.FOLDER / "speech").glob("*.yaml")):
+        register(path.stem, partial(_family, path))
+
+
+@hookimpl
+def tolka_exports(register: Register[Any]) -> None:
+    for name, home in _EXPORTS.items():
+        register(name, partial(pkgutil.resolve_name, f"{__name__}.{home}"))

@@ -1,0 +1,68 @@
+"""What the speech model classes share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from tolka import StorageView
+from tolka.checkpoint import Checkpoint
+from tolka.engine import Model, wait
+from tolka_speech._encoder import Encoder, Floats
+
+
+class SpeechModel(Model):
+    family: str
+
+    def check_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.family.name != self.family:
+            raise ValueError(
+                f"The model '{checkpoint.files.label}' is not a {self._kind} model: "
+                f"its family is '{checkpoint.family.name}'"
+            )
+
+    @property
+    def _kind(self) -> str:
+        return next(cls for cls in type(self).__mro__ if "family" in vars(cls)).__name__
+
+    @property
+    def num_workers(self) -> int:
+        return self.engine.worker_count
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.engine.checkpoint)
+
+    def _encode(self, batch: Floats) -> StorageView:
+        """From [batch, time, channels]. Each recording is a job of its own."""
+        spec = self.engine.checkpoint.spec
+        width = spec.head.size if spec.head and not spec.decoder else self._encoder.spec.width
+        length = self._encoder.spec.output_length(batch.shape[1])
+        if not (len(batch) and length):
+            return StorageView.from_array(np.zeros((len(batch), length, width), np.float32))
+        jobs = [partial(self._encoder.encode, frames) for frames in batch]
+        results = wait(self.engine.submit(jobs, [length] * len(jobs)))
+        return StorageView.from_array(np.stack(results) if len(results) > 1 else results[0][None])
+
+
+def as_batch(features: Any) -> Floats:
+    """A float32 array with three dimensions, from a `StorageView` or an array."""
+    array = np.asarray(features)
+    if array.dtype.kind != "f":
+        kind = array.dtype if hasattr(features, "shape") else type(features).__name__
+        raise TypeError(f"features must be a StorageView or an array of floats, not {kind}")
+    if array.ndim != 3:
+        raise ValueError(
+            f"Expected input features to have 3 dimensions, but got {array.ndim} dimension(s) instead"
+        )
+    array = array.astype(np.float32, copy=False)
+    if not np.isfinite(array).all():
+        raise ValueError("The features hold NaN or infinity. Check the audio and their extraction.")
+    return array
+
+
+def invalid_shape(shape: Sequence[int], expected: str) -> ValueError:
+    return ValueError(f"Invalid input features shape: expected {expected}, but got {list(shape)}")
