@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -12,6 +13,7 @@ import numpy as np
 
 from tolka.errors import ModelError
 from tolka.weights import Weight, WeightSet
+from tolka_models._document import as_list
 
 _SUFFIX = r"(?P<suffix>\.weight|\.bias|)"
 
@@ -42,12 +44,14 @@ def map_weights(tensors: Mapping[str, Weight], section: Mapping[str, Any]) -> We
 
 def _normalized(rule: str | list[str] | dict[str, Any]) -> dict[str, Any]:
     rule = rule if isinstance(rule, dict) else {"from": rule}
-    return {**rule, "from": [rule["from"]] if isinstance(rule["from"], str) else rule["from"]}
+    return {**rule, "from": as_list(rule["from"])}
 
 
 @cache
 def _pattern(template: str) -> re.Pattern[str]:
-    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>\\d+)", re.escape(template)) + _SUFFIX)
+    """`{stack}` stands for `encoder` or `decoder`, and any other `{name}` for a number."""
+    pattern = re.escape(template).replace(r"\{stack\}", "(?P<stack>encoder|decoder)")
+    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>\\d+)", pattern) + _SUFFIX)
 
 
 def _targets(canonical: str) -> list[str]:
@@ -60,14 +64,30 @@ def _targets(canonical: str) -> list[str]:
 def _parts(
     canonical: str, rule: Mapping[str, Any], match: re.Match[str], tensor: Weight
 ) -> Iterator[tuple[str, Weight]]:
-    if rule.get("transpose") and len(tensor.shape) == 2:
-        tensor = tensor.transposed()
     targets = _targets(canonical)
-    parts = [tensor]
-    if len(targets) > 1:
-        parts = split_rows(tensor, rule.get("shares", [1] * len(targets)), rule.get("groups", 1))
-    for target, part in zip(targets, parts, strict=True):
-        yield target.format(**match.groupdict()) + match["suffix"], part
+    for fields, whole in _unstacked(canonical, match.groupdict(), tensor):
+        if rule.get("transpose") and len(whole.shape) == 2:
+            whole = whole.transposed()
+        parts = [whole]
+        if len(targets) > 1:
+            parts = split_rows(whole, rule.get("shares", [1] * len(targets)), rule.get("groups", 1))
+        for target, part in zip(targets, parts, strict=True):
+            yield target.format(**fields) + fields["suffix"], part
+
+
+def _unstacked(
+    canonical: str, fields: dict[str, Any], tensor: Weight
+) -> Iterator[tuple[dict[str, Any], Weight]]:
+    """A number that only the canonical name has runs over the tensor's first axis."""
+    axis = next((name for name in re.findall(r"\{(\w+)\}", canonical) if name not in fields), None)
+    if axis is None:
+        yield fields, tensor
+        return
+    if len(tensor.shape) < 2 or 0 in tensor.shape:
+        raise ModelError(f"{tensor} is not a stack of weights")
+    for index in range(tensor.shape[0]):
+        layer = tensor.rows(index, index + 1).reshaped(*tensor.shape[1:])
+        yield {**fields, axis: index, "suffix": fields["suffix"] or ".weight"}, layer
 
 
 def split_rows(tensor: Weight, shares: list[int], groups: int) -> list[Weight]:
@@ -106,5 +126,6 @@ def _origin(rules: Mapping[str, Mapping[str, Any]], name: str) -> str | None:
     for canonical, rule in rules.items():
         for target in _targets(canonical):
             if match := _pattern(target).fullmatch(name):
-                return str(rule["from"][0].format(**match.groupdict()) + match["suffix"])
+                fields = defaultdict(lambda: "*", match.groupdict())
+                return str(rule["from"][0].format_map(fields) + match["suffix"])
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,9 +13,9 @@ from tolka.errors import ModelError
 from tolka.program import Program
 from tolka.spec import ModelSpec, parse
 from tolka.weights import Weight, WeightSet
-from tolka_models._document import fill, read_document
+from tolka_models._document import fill, insert_parts, read_document, read_settings
 from tolka_models._weight_map import map_weights
-from tolka_models.transformer import Transformer
+from tolka_models.transformer import Blocks, Transformer
 
 __all__ = ["TransformerFamily", "YamlFamily", "load_family"]
 
@@ -23,15 +24,23 @@ class TransformerFamily(Family):
     """Any model that `ModelSpec` can describe."""
 
     name = "transformer"
+    blocks: type[Blocks] = Blocks
+    """Name a subclass here to change how one part of the model is built."""
 
     def build(self, spec: ModelSpec, weights: WeightSet) -> Mapping[str, Program]:
-        return Transformer(spec, weights).programs()
+        transformer = Transformer(spec, weights)
+        transformer.blocks = self.blocks
+        return transformer.programs()
 
 
 class YamlFamily(TransformerFamily):
     """The file holds facts. Override `configure` for whatever needs a condition or a formula."""
 
-    def __init__(self, path: Path) -> None:
+    spec_type: type[ModelSpec] = ModelSpec
+    """Name a subclass here to give the file's `spec` fields of the family's own."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        path = Path(path).resolve()
         self.name = path.stem
         self.document = read_document(path)
 
@@ -41,21 +50,22 @@ class YamlFamily(TransformerFamily):
 
     def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
         document = self.document
-        values = {**document.get("defaults", {}), **config}
         try:
+            values = read_settings(document, config)
             values |= self.configure(values, tensors)
-        except (KeyError, TypeError, ValueError, ArithmeticError) as error:
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
             raise ModelError(
                 f"The model's config.json is not a valid one for '{self.name}' "
                 f"({type(error).__name__}: {error})"
             ) from error
         for key, allowed in document.get("requires", {}).items():
-            if key in values and values[key] not in allowed:
+            if allowed and key in values and values[key] not in allowed:
                 raise ModelError(
                     f"Unsupported model: config.json sets {key} to {values[key]!r}, and the family "
                     f"'{self.name}' implements only {', '.join(map(repr, allowed))}."
                 )
-        spec = parse(ModelSpec, fill(document["spec"], values))
+        template = insert_parts(document["spec"], document.get("parts", {}))
+        spec = parse(self.spec_type, fill(template, values))
         weights = map_weights(tensors, fill(document["checkpoint"], values))
         token_ids = {
             kind: ids[0] if isinstance(ids, list) else ids
@@ -65,8 +75,8 @@ class YamlFamily(TransformerFamily):
         return Description(spec, weights, token_ids)
 
 
-def load_family(path: Path) -> YamlFamily:
+def load_family(path: str | os.PathLike[str]) -> YamlFamily:
     """The family of a YAML file, as an instance of the class that its `class` key names."""
-    name = read_document(path).get("class")
+    name = read_document(Path(path).resolve()).get("class")
     family: YamlFamily = (pkgutil.resolve_name(name) if name else YamlFamily)(path)
     return family

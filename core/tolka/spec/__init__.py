@@ -1,7 +1,7 @@
 """`ModelSpec`: what a model is, as a tree of small frozen dataclasses. Every reader yields one."""
 
 from tolka.spec.attention import Alibi, Attention, BucketBias, RelativePositions
-from tolka.spec.layer import FeedForward, Layer
+from tolka.spec.layer import Experts, FeedForward, Layer
 from tolka.spec.model import (
     Embedding,
     Head,
@@ -15,13 +15,14 @@ from tolka.spec.model import (
 )
 from tolka.spec.norm import Norm, Norms
 from tolka.spec.parsing import parse
-from tolka.spec.rotary import LinearScaling, Llama3Scaling, LongRopeScaling, Rotary
+from tolka.spec.rotary import LinearScaling, Llama3Scaling, LongRopeScaling, Rotary, YarnScaling
 
 __all__ = [
     "Alibi",
     "Attention",
     "BucketBias",
     "Embedding",
+    "Experts",
     "FeedForward",
     "Head",
     "Layer",
@@ -39,5 +40,6 @@ __all__ = [
     "SinusoidalPositions",
     "Stack",
     "Table",
+    "YarnScaling",
     "parse",
 ]

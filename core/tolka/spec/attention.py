@@ -58,3 +58,5 @@ class Attention:
     """The three norms above span all heads at once, not each by itself."""
     merges_memory: bool = False
     """The encoder's output joins the decoder's own keys in one softmax."""
+    window_ahead: int | None = None
+    """An encoder's window over later keys, where it is wider than `window`."""

@@ -10,12 +10,24 @@ from tolka.spec.norm import Norms
 
 
 @dataclass(frozen=True)
+class Experts:
+    """A router sends each token to the `active` likeliest of `count` networks."""
+
+    count: int
+    active: int
+    renormalize: bool = True
+    """The chosen networks' shares are scaled to a sum of 1."""
+
+
+@dataclass(frozen=True)
 class FeedForward:
     width: int
     activation: Activation
     norms: Norms = Norms()
     gated: bool = False
     bias: bool = False
+    experts: Experts | None = None
+    """A mixture of such networks, which must be gated and have no bias."""
 
 
 @dataclass(frozen=True)

@@ -23,3 +23,5 @@ class Norms:
     input: Norm | None = None
     output: Norm | None = None
     residual: Norm | None = None
+    replaces_input: bool = False
+    """The sum takes `input(x)` in place of `x`."""

@@ -39,7 +39,7 @@ def _parse(expected: Any, data: Any, where: str) -> Any:
     elif expected is float:
         if type(data) in (int, float) and math.isfinite(data):
             return float(data)
-    elif type(data) is expected:
+    elif type(data) is expected or (dataclasses.is_dataclass(data) and isinstance(data, expected)):
         return data
     elif dataclasses.is_dataclass(expected) and isinstance(data, Mapping):
         return _parse_dataclass(expected, data, where)

@@ -28,11 +28,28 @@ class LongRopeScaling:
 
 
 @dataclass(frozen=True)
+class YarnScaling:
+    """Slow frequencies are divided by `factor`, fast ones are kept, and those between are blended.
+
+    Over `original_length` positions, a fast one makes `fast_turns` and a slow one `slow_turns`.
+    """
+
+    factor: float
+    original_length: int
+    fast_turns: float = 32.0
+    slow_turns: float = 1.0
+    truncate: bool = True
+    """The blend starts and ends on whole columns."""
+
+
+@dataclass(frozen=True)
 class Rotary:
     width: int
     """How many columns of each head rotate."""
     base: float = 10000.0
     interleaved: bool = False
-    scaling: LinearScaling | Llama3Scaling | LongRopeScaling | None = None
+    scaling: LinearScaling | Llama3Scaling | LongRopeScaling | YarnScaling | None = None
     amplitude: float = 1.0
     """Multiplies the sines and cosines."""
+    still_pairs: int = 0
+    """This many of the slowest pairs of columns do not turn at all."""

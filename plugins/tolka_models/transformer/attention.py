@@ -32,29 +32,33 @@ class AttentionBlocks(Parts):
         self.causal = causal
         self.memory = memory or {}
         self.cross_queries: dict[str, Value] = {}
+        self.histories: dict[str, CacheLayer] = {}
+        """The cache layer of each causal block so far, by the block's name."""
         self._caches: dict[int, Cache] = {}
         self._angles: dict[Rotary, Value] = {}
         self._position_biases: dict[str, Weight] = {}
 
     def self_attention(self, x: Value, name: str, spec: Attention) -> Value:
-        kv_heads = spec.kv_heads or spec.heads
-        widths = {"query": spec.heads, "key": kv_heads, "value": kv_heads}
-        queries, keys, values = self.denses(
-            x, {f"{name}.{part}": n * spec.head_width for part, n in widths.items()}, bias=spec.bias
-        )
+        queries, keys, values = self.project(x, name, spec)
         queries = self.rotate(self.head_norm(queries, name, "query_norm", spec), spec)
         keys = self.rotate(self.head_norm(keys, name, "key_norm", spec), spec)
         values = self.head_norm(values, name, "value_norm", spec)
         if self.causal:
-            cache = self.cache_layer(spec)
+            self.histories[name] = cache = self.cache_layer(spec)
             self.builder.store(keys, values, cache)
             sources: dict[str, Any] = {"cache": cache, "memory": self.memory.get(name)}
         else:
             offsets = self.builder.input("offsets", rows="offsets")
             sources = {"keys": keys, "values": values, "offsets": offsets}
-        terms = self.position_terms(name, spec)
-        return self.attend(
-            queries, name, spec, x.width, causal=self.causal, window=spec.window, **sources, **terms
+        terms = {"window": spec.window, **self.position_terms(name, spec)}
+        return self.attend(queries, name, spec, x.width, causal=self.causal, **sources, **terms)
+
+    def project(self, x: Value, name: str, spec: Attention) -> list[Value]:
+        """Queries, keys and values."""
+        kv_heads = spec.kv_heads or spec.heads
+        widths = {"query": spec.heads, "key": kv_heads, "value": kv_heads}
+        return self.denses(
+            x, {f"{name}.{part}": n * spec.head_width for part, n in widths.items()}, bias=spec.bias
         )
 
     def cross_attention(self, x: Value, name: str, spec: Attention) -> Value:
@@ -123,4 +127,8 @@ class AttentionBlocks(Parts):
             tables = ["relative_keys", "relative_values"] if kind.values else ["relative_keys"]
             terms = {table: self.weights.take(f"{name}.{table}.weight", *shape) for table in tables}
             return {**terms, "relative_left": kind.left}
+        if spec.window_ahead:
+            # The op's window is symmetric, so a bias narrows one side of it.
+            bias = positions.window_bias(spec.heads, spec.window, spec.window_ahead)
+            return {"window": spec.window_ahead, "position_bias": bias}
         return {}

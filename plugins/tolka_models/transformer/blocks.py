@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import TypeVar
 
+from tolka.errors import ModelError
 from tolka.program import Value
 from tolka.spec import (
     Attention,
@@ -15,6 +16,7 @@ from tolka.spec import (
     SinusoidalPositions,
     Stack,
 )
+from tolka.weights import Weight
 from tolka_models.transformer.attention import AttentionBlocks
 from tolka_models.transformer.positions import sinusoid_frequencies
 
@@ -75,8 +77,9 @@ class Blocks(AttentionBlocks):
     def residual(
         self, x: Value, name: str, spec: BlockSpec, block: Callable[[Value, str, BlockSpec], Value]
     ) -> Value:
-        y = block(self.norm(x, f"{name}.input_norm", spec.norms.input), name, spec)
-        y = self.builder.add(x, self.norm(y, f"{name}.output_norm", spec.norms.output))
+        normed = self.norm(x, f"{name}.input_norm", spec.norms.input)
+        y = self.norm(block(normed, name, spec), f"{name}.output_norm", spec.norms.output)
+        y = self.builder.add(normed if spec.norms.replaces_input else x, y)
         return self.norm(y, f"{name}.residual_norm", spec.norms.residual)
 
     def _parallel_blocks(self, x: Value, name: str, layer: Layer) -> Value:
@@ -89,9 +92,37 @@ class Blocks(AttentionBlocks):
         )
 
     def feed_forward(self, x: Value, name: str, spec: FeedForward) -> Value:
+        if spec.experts:
+            return self.mixture(x, x, name, spec)
         inner = self.dense(x, f"{name}.input", spec.width, bias=spec.bias)
         inner = self.builder.activate(inner, spec.activation)
         if spec.gated:
             gate = self.dense(x, f"{name}.gate", spec.width, bias=spec.bias)
             inner = self.builder.multiply(inner, gate)
         return self.dense(inner, f"{name}.output", x.width, bias=spec.bias)
+
+    def mixture(self, x: Value, routed_by: Value, name: str, spec: FeedForward) -> Value:
+        """`x` through the experts that a router picks from `routed_by`."""
+        experts = spec.experts
+        if not experts or not spec.gated or spec.bias:
+            raise ModelError(f"Unsupported model: {name} must be gated experts without biases")
+        # Rounding the router would change which experts run, and it is tiny.
+        routing = self.dense(routed_by, f"{name}.router", experts.count, bias=False, quantize=False)
+        return self.builder.experts(
+            x,
+            routing,
+            [self.expert(name, index, spec.width, x.width) for index in range(experts.count)],
+            activation=spec.activation,
+            active=experts.active,
+            renormalize=experts.renormalize,
+        )
+
+    def expert(
+        self, name: str, index: int, inner: int, outer: int
+    ) -> tuple[Weight, Weight, Weight]:
+        prefix, take = f"{name}.experts.{index}", self.weights.take
+        return (
+            take(f"{prefix}.input.weight", inner, outer),
+            take(f"{prefix}.gate.weight", inner, outer),
+            take(f"{prefix}.output.weight", outer, inner),
+        )

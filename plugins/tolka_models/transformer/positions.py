@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.spec import Alibi, BucketBias, LinearScaling, Llama3Scaling, LongRopeScaling, Rotary
+from tolka.spec import Alibi, BucketBias, LinearScaling, Llama3Scaling, LongRopeScaling, Rotary, YarnScaling
 from tolka.weights import Weight, constant
 
 
@@ -25,7 +25,23 @@ def rotary_frequencies(rotary: Rotary, *, long: bool = False) -> Weight:
         frequencies *= kept + (1 - kept) / scaling.factor
     elif isinstance(scaling, LongRopeScaling):
         frequencies /= np.array(scaling.long_factors if long else scaling.short_factors, np.float32)
+    elif isinstance(scaling, YarnScaling):
+        slowed = _yarn_blend(rotary, scaling)
+        frequencies *= 1 - slowed + slowed / scaling.factor
+    frequencies[len(frequencies) - rotary.still_pairs :] = 0
     return constant("rotary frequencies", frequencies)
+
+
+def _yarn_blend(rotary: Rotary, yarn: YarnScaling) -> NDArray[np.float64]:
+    """From 0 for the fast pairs of columns to 1 for the slow ones."""
+    first, last = (
+        rotary.width / 2 * math.log(yarn.original_length / (2 * math.pi * turns), rotary.base)
+        for turns in (yarn.fast_turns, yarn.slow_turns)
+    )
+    if yarn.truncate:
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, rotary.width - 1)
+    return np.clip((np.arange(0, rotary.width, 2) / 2 - first) / (last - first or 1e-3), 0, 1)
 
 
 def sinusoid_frequencies(width: int, steps: int) -> Weight:
@@ -37,6 +53,13 @@ def alibi_slopes(alibi: Alibi, heads: int) -> Weight:
     whole = 1 << (heads.bit_length() - 1)
     exponents = np.concatenate([np.arange(1, whole + 1), np.arange(heads - whole) + 0.5])
     return constant("ALiBi slopes", alibi.scale * 2.0 ** (-alibi.max_bias * exponents / whole))
+
+
+def window_bias(heads: int, behind: int, ahead: int) -> Weight:
+    """[heads, distance]: hides the keys `behind` or more back, and `ahead` or more forward."""
+    distance = np.arange(-max(behind, ahead), max(behind, ahead) + 1)
+    bias = np.where((distance > -behind) & (distance < ahead), 0, -1e30)
+    return constant("window", np.tile(bias, (heads, 1)))
 
 
 def bias_by_distance(table: Weight, bias: BucketBias, *, causal: bool) -> Weight:
