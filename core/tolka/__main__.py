@@ -1,0 +1,5 @@
+"""`python -m tolka`."""
+
+from tolka._cli import main
+
+main()

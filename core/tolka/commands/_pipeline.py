@@ -1,0 +1,109 @@
+"""Run a function over the lines of a corpus of any size."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tolka.commands._input import LineReader
+from tolka.commands._output import open_output, replaceable
+from tolka.commands._resume import PartialOutput, Row
+
+_MAX_LINES = 512
+
+
+@contextmanager
+def progress(
+    total: float | None, unit: str, *, shown: bool = True
+) -> Iterator[Callable[[float], object]]:
+    """A function that advances a bar on standard error. The bar shows only on a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda amount: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=f" {unit}", leave=False, dynamic_ncols=True) as bar:
+        yield bar.update
+
+
+def map_lines(
+    function: Callable[..., Sequence[str]],
+    readers: Sequence[LineReader],
+    output_path: Path | None = None,
+    *,
+    resume: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """Write `function(first, lines, ...)` for each batch of lines, and a line end after each item.
+
+    The function gets the number of the batch's first line, from 1, and a list of lines from each
+    reader. `settings` are whatever decides the output: a run resumes only with the same ones.
+    """
+    target = replaceable(output_path, readers)
+    if resume and not target:
+        raise click.UsageError("--resume needs -o with the name of a file.")
+    total = _count(readers)
+    if target is None:
+        # On a terminal, the lines themselves show the progress.
+        shown = not sys.stdout.isatty()
+        with open_output(output_path) as write, progress(total, "lines", shown=shown) as advance:
+            done = 0
+            for rows in _batches(readers):
+                write(_apply(function, done, rows))
+                done += len(rows)
+                advance(len(rows))
+        return
+    output = PartialOutput(target, settings or {}, resume)
+    try:
+        with progress(total, "lines") as advance:
+            done = 0
+            for rows in output.remaining(_batches(readers)):
+                output.append(rows, _apply(function, output.lines, rows))
+                advance(output.lines - done)
+                done = output.lines
+        output.finish()
+    except BaseException as error:
+        if output.abandon() and not str(error).startswith("Cannot resume"):
+            error.add_note(
+                f"'{output.path}' keeps what was done. Add --resume to go on from there."
+            )
+        raise
+
+
+def _apply(function: Callable[..., Sequence[str]], done: int, rows: Sequence[Row]) -> str:
+    return "".join(f"{item}\n" for item in function(done + 1, *map(list, zip(*rows, strict=True))))
+
+
+def _count(readers: Sequence[LineReader]) -> int | None:
+    """Reading files through first finds a bad line or a short file before hours are spent."""
+    if sum(reader.is_standard_input for reader in readers) > 1:
+        raise click.UsageError("Only one of the inputs can be standard input.")
+    counts = {reader.name: count for reader in readers if (count := reader.count()) is not None}
+    if len(set(counts.values())) > 1:
+        sizes = " and ".join(f"{name} has {count}" for name, count in counts.items())
+        raise ValueError(f"The inputs must have the same number of lines, but {sizes}.")
+    return next(iter(counts.values()), None)
+
+
+def _batches(readers: Sequence[LineReader]) -> Iterator[list[Row]]:
+    first, *others = readers
+    streams = [iter(reader) for reader in others]
+    for arrived in first.batches():
+        for start in range(0, len(arrived), _MAX_LINES):
+            lines = arrived[start : start + _MAX_LINES]
+            columns = [list(islice(stream, len(lines))) for stream in streams]
+            for reader, column in zip(others, columns, strict=True):
+                if len(column) < len(lines):
+                    raise ValueError(
+                        f"There are fewer lines in {reader.name} than in {first.name}."
+                    )
+            yield list(zip(lines, *columns, strict=True))
+    for reader, stream in zip(others, streams, strict=True):
+        if next(stream, None) is not None:
+            raise ValueError(f"There are more lines in {reader.name} than in {first.name}.")

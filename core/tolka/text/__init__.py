@@ -1,0 +1,22 @@
+"""Models on plain strings. `tolka.load` makes them, and docs/text-api.md is the guide."""
+
+from tolka.text._generator import TextGenerator
+from tolka.text._loading import load
+from tolka.text._model import Candidate, TextModel, TextScore
+from tolka.text._streaming import TextStream
+from tolka.text._tokenizer import Encoding, Tokenizer
+from tolka.text._tokenizer_files import load_tokenizer
+from tolka.text._translator import TextTranslator
+
+__all__ = [
+    "Candidate",
+    "Encoding",
+    "TextGenerator",
+    "TextModel",
+    "TextScore",
+    "TextStream",
+    "TextTranslator",
+    "Tokenizer",
+    "load",
+    "load_tokenizer",
+]
