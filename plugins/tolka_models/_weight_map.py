@@ -83,10 +83,10 @@ def _unstacked(
     if axis is None:
         yield fields, tensor
         return
-    if len(tensor.shape) < 2 or 0 in tensor.shape:
+    if not tensor.shape or 0 in tensor.shape:
         raise ModelError(f"{tensor} is not a stack of weights")
     for index in range(tensor.shape[0]):
-        layer = tensor.rows(index, index + 1).reshaped(*tensor.shape[1:])
+        layer = tensor.rows(index, index + 1).reshaped(*tensor.shape[1:] or [1])
         yield {**fields, axis: index, "suffix": fields["suffix"] or ".weight"}, layer
 
 

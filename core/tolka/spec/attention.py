@@ -58,5 +58,7 @@ class Attention:
     """The three norms above span all heads at once, not each by itself."""
     merges_memory: bool = False
     """The encoder's output joins the decoder's own keys in one softmax."""
+    query_norm_across_heads: bool = False
+    """As `norm_across_heads`, for the queries alone."""
     window_ahead: int | None = None
     """An encoder's window over later keys, where it is wider than `window`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tolka.decoding import Forward
 from tolka.engine import Engine, Placement, Source, pack_sequences, read_checkpoint, wait
 from tolka.errors import ModelError
+from tolka.spec import LongRopeScaling, ModelSpec
 
 Floats = NDArray[np.float32]
 LENGTHS = (7, 1, 21)
@@ -97,6 +98,14 @@ def _expected(model: Any, ids: Sequence[int], source: Sequence[int] | None, logi
     return np.asarray(output[0].numpy())
 
 
+def _rotary_threshold(spec: ModelSpec) -> int:
+    """The length past which LongRoPE changes every position, so earlier steps saw another model."""
+    for layer in spec.decoder.layers if spec.decoder else ():
+        if (rotary := layer.attention.rotary) and isinstance(rotary.scaling, LongRopeScaling):
+            return rotary.scaling.long_above
+    return 0
+
+
 def _compare(
     model: Any, folder: Path, backend: str | None, lengths: Sequence[int], tolerance: float
 ) -> None:
@@ -115,9 +124,12 @@ def _compare(
         }
     else:
         runs = {"whole": _hidden_states(engine, sequences)}
+    short = _rotary_threshold(checkpoint.spec)
     for index, sequence in enumerate(sequences):
         expected = _expected(model, sequence, sources and sources[index], decodes)
         for way, results in runs.items():
+            if way == "step by step" and 0 < short < len(sequence):
+                expected[:short] = _expected(model, sequence[:short], None, decodes)
             label = f"{len(sequence)} tokens, fed {way}"
             np.testing.assert_allclose(results[index], expected, 0, tolerance, err_msg=label)
 
@@ -125,6 +137,7 @@ def _compare(
 def check_family(
     model: Any,
     *,
+    config: Mapping[str, Any] | None = None,
     backend: str | None = None,
     lengths: Sequence[int] = LENGTHS,
     tolerance: float = 1e-4,
@@ -132,9 +145,14 @@ def check_family(
     """Randomise a tiny Transformers model, and compare Tolka's float32 results with its own.
 
     A ragged batch of these `lengths` is fed whole, and then step by step through the cache.
+    Tolka reads `config`, if given, in place of the `config.json` that Transformers saves: use it
+    for older spellings and missing keys.
     """
     with tempfile.TemporaryDirectory() as folder:
-        _compare(save_random_model(model, Path(folder)), Path(folder), backend, lengths, tolerance)
+        save_random_model(model, Path(folder))
+        if config is not None:
+            Path(folder, "config.json").write_text(json.dumps(config))
+        _compare(model, Path(folder), backend, lengths, tolerance)
 
 
 def check_setting_matters(model: Any, *, lengths: Sequence[int] = LENGTHS, **other: Any) -> None:

@@ -90,7 +90,8 @@ class AttentionBlocks(Parts):
         return self._caches[spec.window].add_layer(spec.kv_heads or spec.heads, spec.head_width)
 
     def head_norm(self, x: Value, name: str, kind: str, spec: Attention) -> Value:
-        width = x.width if spec.norm_across_heads else spec.head_width
+        across = spec.norm_across_heads or (kind == "query_norm" and spec.query_norm_across_heads)
+        width = x.width if across else spec.head_width
         return self.norm(x, f"{name}.{kind}", getattr(spec, kind), width)
 
     def rotate(self, x: Value, spec: Attention) -> Value:

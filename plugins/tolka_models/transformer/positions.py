@@ -7,7 +7,15 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.spec import Alibi, BucketBias, LinearScaling, Llama3Scaling, LongRopeScaling, Rotary, YarnScaling
+from tolka.spec import (
+    Alibi,
+    BucketBias,
+    LinearScaling,
+    Llama3Scaling,
+    LongRopeScaling,
+    Rotary,
+    YarnScaling,
+)
 from tolka.weights import Weight, constant
 
 

@@ -1,0 +1,2 @@
+extends: gemma4_unified_text
+section: text_config

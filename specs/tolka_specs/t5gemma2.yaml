@@ -1,0 +1,23 @@
+extends: _t5gemma
+class: tolka_models.families.t5gemma:T5Gemma2
+stacks: gemma3_text
+
+spellings:
+  encoder: encoder.text_config
+
+defaults:
+  final_logit_softcapping: null
+
+checkpoint:
+  suffixes: {embed_tokens.eoi_embedding: image_end.weight}
+  weights:
+    "{stack}.embedding.image_end": "{stack}.image_end"
+    "{stack}.layers.{i}.attention.query_norm": "{stack}.layers.{i}.self_attn.q_norm"
+    "{stack}.layers.{i}.attention.key_norm": "{stack}.layers.{i}.self_attn.k_norm"
+    decoder.layers.{i}.attention.memory_key: decoder.layers.{i}.self_attn.k_proj
+    decoder.layers.{i}.attention.memory_value: decoder.layers.{i}.self_attn.v_proj
+  ties:
+    decoder.embedding.tokens: {to: encoder.embedding.tokens, when: $tie_word_embeddings}
+    decoder.embedding.image_end: {to: encoder.embedding.image_end, when: $tie_word_embeddings}
+    head: {to: encoder.embedding.tokens, when: $tie_word_embeddings}
+  ignore: [encoder.vision_tower.*, encoder.multi_modal_projector.*]
