@@ -2,78 +2,212 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tolka._api.results import GenerationResult, ScoringResult
+from tolka._api.examples import run_examples, scoring_example, truncate
+from tolka._api.generation import generation_example
+from tolka._api.id_batches import Inputs, read_ids
+from tolka._api.iterables import process_iterables
+from tolka._api.request import Request
+from tolka._api.results import (
+    AsyncGenerationResult,
+    AsyncScoringResult,
+    GenerationResult,
+    GenerationStepResult,
+    ScoringResult,
+)
 from tolka._api.storage_view import StorageView
+from tolka._api.streams import Start, async_stream, stream
+from tolka._api.types import Arguments, Batch, EndToken, LogitBias, Processors, Tokens
 from tolka.checkpoint import Checkpoint
-from tolka.decoding import Forward, Scoring, SearchOptions, search
-from tolka.decoding.rules import MinLength
+from tolka.decoding import Forward, checked
+from tolka.decoding.scoring import log_softmax
 from tolka.engine import Model, wait
 
 
 class Generator(Model):
+    """Runs a language model. docs/decoding.md explains the options."""
+
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.spec.encoder or not checkpoint.spec.decoder:
+        spec = checkpoint.spec
+        if spec.encoder or spec.audio or not spec.decoder:
             raise RuntimeError("This model cannot be used as a sequence generator")
 
+    @property
+    def num_generators(self) -> int:
+        return self.engine.worker_count
+
+    @checked
     def generate_batch(
         self,
-        start_tokens: Sequence[Sequence[str]],
+        start_tokens: Batch,
         *,
         max_batch_size: int = 0,
         batch_type: str = "examples",
+        asynchronous: bool = False,
         beam_size: int = 1,
+        patience: float = 1,
+        num_hypotheses: int = 1,
+        length_penalty: float = 1,
+        repetition_penalty: float = 1,
+        no_repeat_ngram_size: int = 0,
+        disable_unk: bool = False,
+        suppress_sequences: Batch | None = None,
+        end_token: EndToken | None = None,
+        return_end_token: bool = False,
         max_length: int = 512,
         min_length: int = 0,
+        static_prompt: Tokens | None = None,
+        cache_static_prompt: bool = True,
         include_prompt_in_result: bool = True,
         return_scores: bool = False,
-    ) -> list[GenerationResult]:
-        vocabulary = self.engine.checkpoint.vocabulary
-        ends = frozenset(vocabulary.to_ids([vocabulary.eos or ""]))
-        options = SearchOptions(ends, max_length, beam_size)
-        prompts = [vocabulary.to_ids(tokens) for tokens in start_tokens]
-        rules = [MinLength(min_length, ends)]
-        tasks = [
-            search(ids[:1], options, forced=ids[1:], rules=rules)
-            if include_prompt_in_result
-            else search(ids, options, rules=rules)
-            for ids in prompts
-        ]
-        futures = self.engine.submit(tasks, [len(p) for p in prompts], max_batch_size, batch_type)
-        results = []
-        for prompt, hypotheses in zip(prompts, wait(futures), strict=True):
-            shows_start = include_prompt_in_result and prompt[0] != vocabulary.find(vocabulary.bos)
-            ids = [
-                prompt[:shows_start] + h.tokens[: -1 if h.tokens[-1] in ends else None]
-                for h in hypotheses
-            ]
-            scores = [h.score for h in hypotheses] if return_scores else []
-            results.append(GenerationResult([vocabulary.to_tokens(i) for i in ids], ids, scores))
-        return results
+        return_logits_vocab: bool = False,
+        return_alternatives: bool = False,
+        min_alternative_expansion_prob: float = 0,
+        sampling_topk: int = 1,
+        sampling_topp: float = 1,
+        sampling_temperature: float = 1,
+        callback: Callable[[GenerationStepResult], object] | None = None,
+        seed: int | None = None,
+        logit_bias: LogitBias | None = None,
+        logits_processors: Processors | None = None,
+        return_hidden_states: bool = False,
+    ) -> list[Any]:
+        """A `GenerationResult` for each prompt, or with `asynchronous` an `AsyncGenerationResult`.
 
+        No BOS is added: begin each prompt with it if the model expects one.
+        """
+        request = Request(self.engine, dict(locals()), max_length, min_length)
+        static_ids = request.vocabulary.to_ids(() if static_prompt is None else static_prompt)
+        examples = [
+            generation_example(request, index, static_ids, tokens)
+            for index, tokens in enumerate(start_tokens)
+        ]
+        return run_examples(
+            self.engine, examples, AsyncGenerationResult, max_batch_size, batch_type, asynchronous
+        )
+
+    @checked
     def score_batch(
         self,
-        tokens: Sequence[Sequence[str]],
+        tokens: Batch,
         *,
         max_batch_size: int = 0,
         batch_type: str = "examples",
-    ) -> list[ScoringResult]:
+        max_input_length: int = 1024,
+        asynchronous: bool = False,
+    ) -> list[Any]:
+        """A `ScoringResult` for each text, with every token's log-probability but the first's."""
         vocabulary = self.engine.checkpoint.vocabulary
-        texts = [vocabulary.to_ids(text) for text in tokens]
-        tasks = [Scoring(ids) for ids in texts]
-        futures = self.engine.submit(tasks, [len(t) for t in texts], max_batch_size, batch_type)
-        return [
-            ScoringResult(vocabulary.to_tokens(ids[1:]), log_probs)
-            for ids, log_probs in zip(texts, wait(futures), strict=True)
-        ]
+        eos = vocabulary.find(vocabulary.eos)
+        texts = [truncate(vocabulary.to_ids(text), max_input_length, eos) for text in tokens]
+        examples = [scoring_example(vocabulary, ids, len(ids)) for ids in texts]
+        return run_examples(
+            self.engine, examples, AsyncScoringResult, max_batch_size, batch_type, asynchronous
+        )
 
-    def forward_batch(self, inputs: Sequence[Sequence[int]]) -> StorageView:
-        lengths = [len(ids) for ids in inputs]
+    @checked
+    def forward_batch(
+        self, inputs: Inputs, lengths: StorageView | None = None, *, return_log_probs: bool = False
+    ) -> StorageView:
+        """Logits as [batch, time, vocabulary], with zeros past each sequence's end."""
+        batch, longest = read_ids(self.engine.checkpoint.vocabulary, inputs, lengths)
         size = self.engine.programs["decoder"].outputs["logits"].width
-        logits = np.zeros((len(inputs), max(lengths), size), np.float32)
-        tasks = [Forward(ids, "logits", rows) for ids, rows in zip(inputs, logits, strict=True)]
-        wait(self.engine.submit(tasks, lengths))
+        logits = np.zeros((len(batch), longest, size), np.float32)
+        filled = [(ids, rows[: len(ids)]) for ids, rows in zip(batch, logits, strict=True) if ids]
+        tasks = [Forward(ids, "logits", rows) for ids, rows in filled]
+        wait(self.engine.submit(tasks, [len(ids) for ids, _ in filled]))
+        if return_log_probs:
+            for _, rows in filled:
+                log_softmax(rows)
         return StorageView(logits)
+
+    @checked
+    def generate_iterable(
+        self,
+        start_tokens: Iterable[Tokens],
+        max_batch_size: int = 32,
+        batch_type: str = "examples",
+        **kwargs: Any,
+    ) -> Iterator[GenerationResult]:
+        """`generate_batch` over any number of prompts, in order and in bounded memory."""
+        method = partial(self.generate_batch, **kwargs)
+        return process_iterables(method, [start_tokens], max_batch_size, batch_type)
+
+    @checked
+    def score_iterable(
+        self,
+        tokens: Iterable[Tokens],
+        max_batch_size: int = 64,
+        batch_type: str = "examples",
+        **kwargs: Any,
+    ) -> Iterator[ScoringResult]:
+        """`score_batch` over any number of texts, in order and in bounded memory."""
+        method = partial(self.score_batch, **kwargs)
+        return process_iterables(method, [tokens], max_batch_size, batch_type)
+
+    def generate_tokens(
+        self,
+        prompt: Tokens | Batch,
+        max_batch_size: int = 0,
+        batch_type: str = "examples",
+        *,
+        max_length: int = 512,
+        min_length: int = 0,
+        sampling_topk: int = 1,
+        sampling_topp: float = 1,
+        sampling_temperature: float = 1,
+        return_log_prob: bool = False,
+        repetition_penalty: float = 1,
+        no_repeat_ngram_size: int = 0,
+        disable_unk: bool = False,
+        suppress_sequences: Batch | None = None,
+        end_token: EndToken | None = None,
+        static_prompt: Tokens | None = None,
+        cache_static_prompt: bool = True,
+        callback: Callable[[GenerationStepResult], object] | None = None,
+        seed: int | None = None,
+        logit_bias: LogitBias | None = None,
+        logits_processors: Processors | None = None,
+    ) -> Iterator[GenerationStepResult]:
+        """The new tokens of one prompt or a batch, as they come. `close()` stops the decoding."""
+        return stream(self._streamed(locals()), callback)
+
+    def async_generate_tokens(
+        self,
+        prompt: Tokens | Batch,
+        max_batch_size: int = 0,
+        batch_type: str = "examples",
+        *,
+        max_length: int = 512,
+        min_length: int = 0,
+        sampling_topk: int = 1,
+        sampling_topp: float = 1,
+        sampling_temperature: float = 1,
+        return_log_prob: bool = False,
+        repetition_penalty: float = 1,
+        no_repeat_ngram_size: int = 0,
+        disable_unk: bool = False,
+        suppress_sequences: Batch | None = None,
+        end_token: EndToken | None = None,
+        static_prompt: Tokens | None = None,
+        cache_static_prompt: bool = True,
+        callback: Callable[[GenerationStepResult], object] | None = None,
+        seed: int | None = None,
+        logit_bias: LogitBias | None = None,
+        logits_processors: Processors | None = None,
+    ) -> AsyncIterator[GenerationStepResult]:
+        """`generate_tokens` for `async for`. `aclose()` stops the decoding."""
+        return async_stream(self._streamed(locals()), callback)
+
+    def _streamed(self, arguments: Arguments) -> Start:
+        options = {name: value for name, value in arguments.items() if name != "self"}
+        prompt = options.pop("prompt")
+        is_single = len(prompt) > 0 and isinstance(prompt[0], str)
+        options["return_scores"] = options.pop("return_log_prob")
+        batch = [prompt] if is_single else prompt
+        return partial(self.generate_batch, batch, include_prompt_in_result=False, **options)

@@ -2,79 +2,246 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import cached_property, partial
+from typing import Any
 
-from tolka._api.results import ScoringResult, TranslationResult
+from tolka._api.examples import run_examples
+from tolka._api.iterables import process_iterables
+from tolka._api.request import Request
+from tolka._api.results import (
+    AsyncScoringResult,
+    AsyncTranslationResult,
+    ExecutionStats,
+    GenerationStepResult,
+    ScoringResult,
+    TranslationResult,
+)
+from tolka._api.streams import stream
+from tolka._api.text_files import FileJob, scoring_lines, translation_lines
+from tolka._api.translation import pair_scoring_example, translation_example
+from tolka._api.types import Batch, EndToken, FilePath, LogitBias, Prefixes, Processors, Tokens
+from tolka._api.vocabulary_map import VocabularyMap
 from tolka.checkpoint import Checkpoint
-from tolka.decoding import Scoring, SearchOptions, search
-from tolka.decoding.rules import MinLength
-from tolka.engine import Model, wait
+from tolka.decoding import checked
+from tolka.engine import Model
 
 
 class Translator(Model):
+    """Runs an encoder-decoder model. docs/decoding.md explains the options."""
+
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:
         if not (checkpoint.spec.encoder and checkpoint.spec.decoder):
             raise RuntimeError("This model cannot be used as a sequence-to-sequence model")
 
+    @property
+    def num_translators(self) -> int:
+        return self.engine.worker_count
+
+    @cached_property
+    def _vocabulary_map(self) -> VocabularyMap | None:
+        return VocabularyMap.read(self.engine.checkpoint.files, self.engine.checkpoint.vocabulary)
+
+    @checked
     def translate_batch(
         self,
-        source: Sequence[Sequence[str]],
-        target_prefix: Sequence[Sequence[str] | None] | None = None,
+        source: Batch,
+        target_prefix: Prefixes | None = None,
         *,
         max_batch_size: int = 0,
         batch_type: str = "examples",
+        asynchronous: bool = False,
         beam_size: int = 2,
+        patience: float = 1,
         num_hypotheses: int = 1,
+        length_penalty: float = 1,
+        coverage_penalty: float = 0,
+        repetition_penalty: float = 1,
+        no_repeat_ngram_size: int = 0,
+        disable_unk: bool = False,
+        suppress_sequences: Batch | None = None,
+        end_token: EndToken | None = None,
+        return_end_token: bool = False,
+        prefix_bias_beta: float = 0,
+        max_input_length: int = 1024,
         max_decoding_length: int = 256,
         min_decoding_length: int = 1,
+        use_vmap: bool = False,
         return_scores: bool = False,
-    ) -> list[TranslationResult]:
-        checkpoint = self.engine.checkpoint
-        vocabulary = checkpoint.vocabulary
-        ends = frozenset(vocabulary.to_ids([vocabulary.eos or ""]))
-        options = SearchOptions(ends, max_decoding_length, beam_size, num_hypotheses=num_hypotheses)
-        tasks = [
-            search(
-                vocabulary.to_ids([checkpoint.decoder_start or ""]),
-                options,
-                forced=vocabulary.to_ids(prefix or ()),
-                source={"ids": checkpoint.source_vocabularies[0].to_ids(tokens)},
-                rules=[MinLength(min_decoding_length, ends)],
-            )
-            for tokens, prefix in zip(source, target_prefix or [None] * len(source), strict=True)
+        return_logits_vocab: bool = False,
+        return_attention: bool = False,
+        return_alternatives: bool = False,
+        min_alternative_expansion_prob: float = 0,
+        sampling_topk: int = 1,
+        sampling_topp: float = 1,
+        sampling_temperature: float = 1,
+        replace_unknowns: bool = False,
+        callback: Callable[[GenerationStepResult], object] | None = None,
+        seed: int | None = None,
+        logit_bias: LogitBias | None = None,
+        logits_processors: Processors | None = None,
+        return_hidden_states: bool = False,
+    ) -> list[Any]:
+        """A `TranslationResult` for each source, or with `asynchronous` a promise of one."""
+        request = Request(self.engine, dict(locals()), max_decoding_length, min_decoding_length)
+        if target_prefix is None or len(target_prefix) == 0:
+            target_prefix = [None] * len(source)
+        _check_counts(source, target_prefix)
+        prefixes = [() if prefix is None else prefix for prefix in target_prefix]
+        checkpoint, vmap = self.engine.checkpoint, self._vocabulary_map if use_vmap else None
+        examples = [
+            translation_example(checkpoint, request, index, tokens, prefixes[index], vmap)
+            for index, tokens in enumerate(source)
         ]
-        futures = self.engine.submit(tasks, [len(s) for s in source], max_batch_size, batch_type)
-        return [
-            TranslationResult(
-                [
-                    vocabulary.to_tokens(h.tokens[: -1 if h.tokens[-1] in ends else None])
-                    for h in hs
-                ],
-                [h.score for h in hs] if return_scores else [],
-            )
-            for hs in wait(futures)
-        ]
+        return run_examples(
+            self.engine, examples, AsyncTranslationResult, max_batch_size, batch_type, asynchronous
+        )
 
+    @checked
     def score_batch(
         self,
-        source: Sequence[Sequence[str]],
-        target: Sequence[Sequence[str]],
+        source: Batch,
+        target: Batch,
         *,
         max_batch_size: int = 0,
         batch_type: str = "examples",
-    ) -> list[ScoringResult]:
-        checkpoint = self.engine.checkpoint
-        vocabulary = checkpoint.vocabulary
-        targets = [
-            vocabulary.to_ids([checkpoint.decoder_start or "", *tokens, vocabulary.eos or ""])
-            for tokens in target
+        max_input_length: int = 1024,
+        offset: int = 0,
+        asynchronous: bool = False,
+    ) -> list[Any]:
+        """A `ScoringResult` for each pair: the target's tokens from `offset` on, and EOS."""
+        _check_counts(source, target)
+        examples = [
+            pair_scoring_example(self.engine.checkpoint, *pair, max_input_length, offset)
+            for pair in zip(source, target, strict=False)
         ]
-        tasks = [
-            Scoring(ids, {"ids": checkpoint.source_vocabularies[0].to_ids(tokens)})
-            for tokens, ids in zip(source, targets, strict=True)
-        ]
-        futures = self.engine.submit(tasks, [len(s) for s in source], max_batch_size, batch_type)
-        return [
-            ScoringResult(vocabulary.to_tokens(ids[1:]), log_probs)
-            for ids, log_probs in zip(targets, wait(futures), strict=True)
-        ]
+        return run_examples(
+            self.engine, examples, AsyncScoringResult, max_batch_size, batch_type, asynchronous
+        )
+
+    @checked
+    def translate_file(
+        self,
+        source_path: FilePath,
+        output_path: FilePath,
+        target_path: FilePath | None = None,
+        *,
+        max_batch_size: int = 32,
+        read_batch_size: int = 0,
+        batch_type: str = "examples",
+        beam_size: int = 2,
+        patience: float = 1,
+        num_hypotheses: int = 1,
+        length_penalty: float = 1,
+        coverage_penalty: float = 0,
+        repetition_penalty: float = 1,
+        no_repeat_ngram_size: int = 0,
+        disable_unk: bool = False,
+        suppress_sequences: Batch | None = None,
+        end_token: EndToken | None = None,
+        prefix_bias_beta: float = 0,
+        max_input_length: int = 1024,
+        max_decoding_length: int = 256,
+        min_decoding_length: int = 1,
+        use_vmap: bool = False,
+        with_scores: bool = False,
+        sampling_topk: int = 1,
+        sampling_topp: float = 1,
+        sampling_temperature: float = 1,
+        replace_unknowns: bool = False,
+        source_tokenize_fn: Callable[[str], list[str]] | None = None,
+        target_tokenize_fn: Callable[[str], list[str]] | None = None,
+        target_detokenize_fn: Callable[[list[str]], str] | None = None,
+        seed: int | None = None,
+        logit_bias: LogitBias | None = None,
+        logits_processors: Processors | None = None,
+    ) -> ExecutionStats:
+        """Write `[score ||| ]tokens` for each hypothesis. `target_path` holds prefixes."""
+        job, options = FileJob.split(locals())
+        options["return_scores"] = options.pop("with_scores")
+        return job.run(partial(self.translate_batch, **options), translation_lines)
+
+    @checked
+    def score_file(
+        self,
+        source_path: FilePath,
+        target_path: FilePath,
+        output_path: FilePath,
+        *,
+        max_batch_size: int = 32,
+        read_batch_size: int = 0,
+        batch_type: str = "examples",
+        max_input_length: int = 1024,
+        offset: int = 0,
+        with_tokens_score: bool = False,
+        source_tokenize_fn: Callable[[str], list[str]] | None = None,
+        target_tokenize_fn: Callable[[str], list[str]] | None = None,
+        target_detokenize_fn: Callable[[list[str]], str] | None = None,
+    ) -> ExecutionStats:
+        """Write `mean ||| tokens[ ||| log-probabilities]` for each pair of lines."""
+        job, options = FileJob.split(locals())
+        to_lines = partial(scoring_lines, options.pop("with_tokens_score"))
+        return job.run(partial(self.score_batch, **options), to_lines)
+
+    @checked
+    def translate_iterable(
+        self,
+        source: Iterable[Tokens],
+        target_prefix: Iterable[Tokens | None] | None = None,
+        max_batch_size: int = 32,
+        batch_type: str = "examples",
+        **kwargs: Any,
+    ) -> Iterator[TranslationResult]:
+        """`translate_batch` over any number of sources, in order and in bounded memory."""
+        inputs = [source] if target_prefix is None else [source, target_prefix]
+        method = partial(self.translate_batch, **kwargs)
+        return process_iterables(method, inputs, max_batch_size, batch_type)
+
+    @checked
+    def score_iterable(
+        self,
+        source: Iterable[Tokens],
+        target: Iterable[Tokens],
+        max_batch_size: int = 64,
+        batch_type: str = "examples",
+        **kwargs: Any,
+    ) -> Iterator[ScoringResult]:
+        """`score_batch` over any number of pairs, in order and in bounded memory."""
+        method = partial(self.score_batch, **kwargs)
+        return process_iterables(method, [source, target], max_batch_size, batch_type)
+
+    def generate_tokens(
+        self,
+        source: Tokens,
+        target_prefix: Tokens | None = None,
+        *,
+        max_decoding_length: int = 256,
+        min_decoding_length: int = 1,
+        sampling_topk: int = 1,
+        sampling_topp: float = 1,
+        sampling_temperature: float = 1,
+        return_log_prob: bool = False,
+        repetition_penalty: float = 1,
+        no_repeat_ngram_size: int = 0,
+        disable_unk: bool = False,
+        suppress_sequences: Batch | None = None,
+        end_token: EndToken | None = None,
+        max_input_length: int = 1024,
+        use_vmap: bool = False,
+        seed: int | None = None,
+        logit_bias: LogitBias | None = None,
+        logits_processors: Processors | None = None,
+    ) -> Iterator[GenerationStepResult]:
+        """One source's translation as it comes, prefix included. `close()` stops the decoding."""
+        options = {name: value for name, value in locals().items() if name != "self"}
+        options.update(source=[source], target_prefix=[target_prefix], beam_size=1)
+        options["return_scores"] = options.pop("return_log_prob")
+        return stream(partial(self.translate_batch, **options))
+
+
+def _check_counts(source: Sized, target: Sized) -> None:
+    if len(target) < len(source):
+        raise RuntimeError(
+            "One input stream has less examples than the others: "
+            f"{len(source)} sources, but {len(target)} targets"
+        )

@@ -1,18 +1,31 @@
-"""Ways to choose tokens, as tasks for the engine's one decoding loop."""
+"""Ways to choose tokens, as tasks for the engine's one decoding loop.
 
-from collections.abc import Sequence
-from typing import Any
+Plugins build model classes of their own from these pieces.
+"""
 
-from tolka.decoding.beam import BeamSearch
-from tolka.decoding.greedy import GreedySearch
+from tolka.decoding.alternatives import Alternatives
+from tolka.decoding.checks import checked
+from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import SearchOptions
-from tolka.decoding.rules import Rule
+from tolka.decoding.pending import AsyncResult, collect
+from tolka.decoding.rules import BanTokens, LogitsProcessor, Rule
 from tolka.decoding.scoring import Forward, Scoring
-from tolka.decoding.search import Hypothesis, Search
+from tolka.decoding.search import Search, TokenEvent
+from tolka.decoding.strategy import search
 
-__all__ = ["Forward", "Hypothesis", "Rule", "Scoring", "Search", "SearchOptions", "search"]
-
-
-def search(prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> Search:
-    """The search that the options call for. `arguments` are those of `Search`."""
-    return (BeamSearch if options.beam_size > 1 else GreedySearch)(prompt, options, **arguments)
+__all__ = [
+    "Alternatives",
+    "AsyncResult",
+    "BanTokens",
+    "Forward",
+    "Hypothesis",
+    "LogitsProcessor",
+    "Rule",
+    "Scoring",
+    "Search",
+    "SearchOptions",
+    "TokenEvent",
+    "checked",
+    "collect",
+    "search",
+]

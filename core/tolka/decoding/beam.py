@@ -2,39 +2,54 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tolka.decoding.beam_sampling import draw_without_replacement
+from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import SearchOptions
-from tolka.decoding.search import Hypothesis, Search
+from tolka.decoding.scoring import log_softmax
+from tolka.decoding.search import Search
 from tolka.engine import Answer, Query
 
 Candidate = tuple[float, int, int]
 """Its cost (the negated score), its parent's index and its token."""
+
+_HOPELESS = 1e10
 
 
 class BeamSearch(Search):
     def __init__(self, prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> None:
         super().__init__(prompt, options, **arguments)
         self.width = options.beam_size
+        self._samples = options.samples
         self._best_has_finished = False
 
-    def ask(self, query: Query, rows: range) -> None:
-        self.apply_rules(query, rows)
-        query.want_top(2 * self.width)
+    def ask_choices(self, query: Query, rows: range) -> None:
+        if self._samples:
+            query.outputs.add("edited_logits")
+        else:
+            query.want_top(2 * self.width)
 
-    def read(self, answer: Answer, rows: range) -> None:
-        if not self.live:
-            return
-        candidates, ends = self._candidates(answer, rows), self.options.end_tokens
-        is_last_step = len(self.live[0].tokens) + 1 == self.options.max_length
+    def choose(self, answer: Answer, rows: range) -> None:
+        ends, length = self.options.end_tokens, len(self.live[0].tokens)
+        candidates = self._draw(answer, rows) if self._samples else self._best(answer, rows)
+        if length and length == len(self.forced):
+            # Only the best candidate may end the search with nothing but the forced tokens.
+            candidates[1:] = [(_HOPELESS, c[1], 0) if c[2] in ends else c for c in candidates[1:]]
+        is_last_step = length + 1 == self.options.max_length
         spares = (candidate for candidate in candidates[self.width :] if candidate[2] not in ends)
         kept = []
         for rank, candidate in enumerate(candidates[: self.width]):
             if is_last_step or candidate[2] in ends:
                 self.finished.append(self._extend(candidate))
                 self._best_has_finished |= rank == 0
-                kept.append(next(spares, candidate))
+                if spare := next(spares, None):
+                    kept.append(spare)
             else:
                 kept.append(candidate)
         if is_last_step or self._has_enough():
@@ -42,22 +57,82 @@ class BeamSearch(Search):
         self.choices = [candidate[1:] for candidate in kept]
         self.live = [self._extend(candidate) for candidate in kept]
 
-    def _candidates(self, answer: Answer, rows: range) -> list[Candidate]:
-        ids, log_probs = answer.top_ids, answer.top_log_probs
+    def top_tokens(self, answer: Answer, row: int, parent: int) -> tuple[list[int], list[float]]:
+        """A hypothesis's best next tokens, and their log-probabilities."""
+        return answer.top_ids[row], answer.top_log_probs[row]
+
+    def all_log_probs(self, answer: Answer, row: int, parent: int) -> NDArray[np.float32]:
+        return log_softmax(answer.arrays["edited_logits"][row].copy())
+
+    def _best(self, answer: Answer, rows: range) -> list[Candidate]:
         candidates = [
             (-hypothesis.score - log_prob, parent, token)
-            for parent, (row, hypothesis) in enumerate(zip(rows, self.live, strict=True))
-            for token, log_prob in zip(ids[row], log_probs[row], strict=True)
+            for parent, hypothesis in enumerate(self.live)
+            for token, log_prob in zip(*self.top_tokens(answer, rows[parent], parent), strict=True)
         ]
         candidates.sort()
         return candidates[: 2 * self.width]
 
+    def _draw(self, answer: Answer, rows: range) -> list[Candidate]:
+        log_probs = [self.all_log_probs(answer, row, parent) for parent, row in enumerate(rows)]
+        scores = (np.array(log_probs) + [[hypothesis.score] for hypothesis in self.live]).ravel()
+        seed, size = self.random.getrandbits(64), len(log_probs[0])
+        drawn = draw_without_replacement(scores, 2 * self.width, self.options, seed)
+        return [(-float(scores[index]), *divmod(index, size)) for index in drawn]
+
     def _extend(self, candidate: Candidate) -> Hypothesis:
-        cost, parent, token = candidate
-        return Hypothesis([*self.live[parent].tokens, token], -cost)
+        cost, index, token = candidate
+        parent = self.live[index]
+        return Hypothesis([*parent.tokens, token], -cost, parent.steps)
 
     def _has_enough(self) -> bool:
         options = self.options
-        if options.length_penalty == 0:
+        if options.length_penalty == 0 and options.coverage_penalty == 0:
             return self._best_has_finished and len(self.finished) >= options.num_hypotheses
         return len(self.finished) >= options.max_finished
+
+
+class BiasedBeamSearch(BeamSearch):
+    """Nothing is forced. Beams that still match the prefix mix its next token in, by beta."""
+
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        options: SearchOptions,
+        *,
+        forced: Sequence[int] = (),
+        **arguments: Any,
+    ) -> None:
+        super().__init__(prompt, options, **arguments)
+        self._prefix = list(forced)
+        self._beta = options.prefix_bias_beta
+
+    def ask_choices(self, query: Query, rows: range) -> None:
+        super().ask_choices(query, rows)
+        for parent, row in enumerate(rows):
+            if (favoured := self._favoured(parent)) is not None:
+                query.want_log_prob(row, favoured)
+
+    def top_tokens(self, answer: Answer, row: int, parent: int) -> tuple[list[int], list[float]]:
+        tokens, log_probs = super().top_tokens(answer, row, parent)
+        if (favoured := self._favoured(parent)) is None:
+            return tokens, log_probs
+        discount = math.log1p(-self._beta)
+        mixed = {token: p + discount for token, p in zip(tokens, log_probs, strict=True)}
+        mixed[favoured] = self._raised(answer.target_log_probs[row])
+        return list(mixed), list(mixed.values())
+
+    def all_log_probs(self, answer: Answer, row: int, parent: int) -> NDArray[np.float32]:
+        log_probs = super().all_log_probs(answer, row, parent)
+        if (favoured := self._favoured(parent)) is not None:
+            log_probs += math.log1p(-self._beta)
+            log_probs[favoured] = self._raised(answer.target_log_probs[row])
+        return log_probs
+
+    def _raised(self, log_prob: float) -> float:
+        return math.log((1 - self._beta) * math.exp(log_prob) + self._beta)
+
+    def _favoured(self, parent: int) -> int | None:
+        tokens = self.live[parent].tokens if self.live else []
+        matches = len(tokens) < len(self._prefix) and tokens == self._prefix[: len(tokens)]
+        return self._prefix[len(tokens)] if matches else None

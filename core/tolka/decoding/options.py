@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tolka.decoding import rules
 
 MAX_WIDTH = 4096
 
 
 @dataclass(frozen=True)
 class SearchOptions:
+    """Tokens are ids. Each field means what the model classes' argument of its name does."""
+
     end_tokens: frozenset[int]
     max_length: int
     """Counts forced tokens and the end token."""
@@ -17,6 +22,15 @@ class SearchOptions:
     patience: float = 1
     num_hypotheses: int = 1
     length_penalty: float = 1
+    length_counts_end_token: bool = True
+    coverage_penalty: float = 0
+    prefix_bias_beta: float = 0
+    min_length: int = 0
+    repetition_penalty: float = 1
+    no_repeat_ngram_size: int = 0
+    suppress_sequences: Sequence[Sequence[int]] = ()
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    logits_processors: Sequence[rules.LogitsProcessor] = ()
     sampling_topk: int = 1
     sampling_topp: float = 1
     sampling_temperature: float = 1
@@ -31,18 +45,29 @@ class SearchOptions:
             ("patience factor", self.patience),
             ("number of hypotheses", self.num_hypotheses),
             ("maximum decoding length", self.max_length),
+            ("repetition penalty", self.repetition_penalty),
         ):
             if value <= 0:
                 raise ValueError(f"The {label} must be > 0")
         if max(self.beam_size, self.num_hypotheses) > MAX_WIDTH:
             raise ValueError(f"The beam size and number of hypotheses must be <= {MAX_WIDTH}")
-        draws_independently = self.beam_size == 1 and self.samples
+        draws_independently = not self.has_beams and self.sampling_topk != 1
         if self.num_hypotheses > self.max_finished and not draws_independently:
             raise ValueError("The number of hypotheses cannot be greater than beam_size * patience")
+        if self.min_length > self.max_length:
+            raise ValueError(
+                "The minimum decoding length is greater than the maximum decoding length"
+            )
+        if self.prefix_bias_beta >= 1:
+            raise ValueError("The beta value in biased decoding must be < 1")
         if not 0 < self.sampling_topp <= 1:
             raise ValueError("The sampling_topp parameter must be between 0 and 1")
         if self.sampling_temperature < 0:
             raise ValueError("The sampling temperature must be >= 0")
+
+    @property
+    def has_beams(self) -> bool:
+        return self.beam_size > 1 or self.prefix_bias_beta > 0
 
     @property
     def samples(self) -> bool:
@@ -51,3 +76,20 @@ class SearchOptions:
     @property
     def max_finished(self) -> int:
         return math.floor(self.beam_size * self.patience + 0.5)
+
+    def rules_after(self, prompt: Sequence[int]) -> list[rules.Rule]:
+        """The rules that these options switch on, in the order in which they apply."""
+        chosen: list[rules.Rule] = []
+        if self.logits_processors:
+            chosen.append(rules.Processors(self.logits_processors, prompt))
+        if self.logit_bias:
+            chosen.append(rules.LogitBias(self.logit_bias))
+        if self.min_length:
+            chosen.append(rules.MinLength(self.min_length, self.end_tokens))
+        if self.repetition_penalty != 1:
+            chosen.append(rules.RepetitionPenalty(self.repetition_penalty))
+        if self.no_repeat_ngram_size:
+            chosen.append(rules.NoRepeatNgram(self.no_repeat_ngram_size))
+        if self.suppress_sequences:
+            chosen.append(rules.SuppressSequences(self.suppress_sequences))
+        return chosen

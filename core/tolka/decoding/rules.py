@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tolka.engine import Query
 from tolka.program.ops import Edit
+
+BANNED = np.finfo(np.float32).min
+
+LogitsProcessor = Callable[[list[int], NDArray[np.float32]], ArrayLike | None]
+"""Gets the ids so far, prompt included, and the logits, which it changes in place or returns."""
 
 
 class Rule(Protocol):
@@ -31,3 +40,94 @@ class RepetitionPenalty:
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         query.edit_each(row, Edit.PENALIZE, set(tokens), self.penalty)
+
+
+@dataclass(frozen=True)
+class NoRepeatNgram:
+    size: int
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        context = self.size - 1
+        starts: Sequence[int] = range(len(tokens) - context)
+        for offset, token in enumerate(tokens[len(tokens) - context :]):
+            starts = [start for start in starts if tokens[start + offset] == token]
+        query.ban(row, {tokens[start + context] for start in starts})
+
+
+class BanTokens:
+    """Ban tokens at every step. Neighbouring ids cost one edit together."""
+
+    def __init__(self, tokens: Iterable[int]) -> None:
+        banned = set(tokens)
+        firsts = sorted(token for token in banned if token - 1 not in banned)
+        stops = sorted(token + 1 for token in banned if token + 1 not in banned)
+        self._ranges = list(zip(firsts, stops, strict=True))
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        for first, stop in self._ranges:
+            query.edit(row, Edit.BAN, first, stop)
+
+
+class SuppressSequences:
+    """Ban the last token of each sequence when the hypothesis ends with the rest of it."""
+
+    def __init__(self, sequences: Iterable[Sequence[int]]) -> None:
+        self._endings: dict[tuple[int, ...], list[int]] = {}
+        for *context, last in filter(None, sequences):
+            self._endings.setdefault(tuple(context), []).append(last)
+        self._always = BanTokens(self._endings.pop((), ()))
+        self._context_lengths = {len(context) for context in self._endings}
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        self._always.apply(query, row, tokens)
+        for length in self._context_lengths:
+            query.ban(row, self._endings.get(tuple(tokens[-length:]), ()))
+
+
+@dataclass(frozen=True)
+class LogitBias:
+    biases: Mapping[int, float]
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        for token, bias in self.biases.items():
+            query.edit(row, Edit.BAN if bias <= BANNED else Edit.ADD, token, token + 1, bias)
+
+
+@dataclass(frozen=True)
+class AllowOnly:
+    """Ban all other tokens. With thousands of gaps between them, this beats an edit for each."""
+
+    allowed: NDArray[np.intp]
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        query.filter(row, self._mask)
+
+    def _mask(self, logits: NDArray[np.float32]) -> None:
+        kept = logits[self.allowed]
+        logits.fill(BANNED)
+        logits[self.allowed] = kept
+
+
+@dataclass(frozen=True)
+class Processors:
+    """The caller's Python functions, which see the logits before the other rules do."""
+
+    functions: Sequence[LogitsProcessor]
+    prompt: Sequence[int]
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        query.filter(row, partial(self._process, tokens))
+
+    def _process(self, tokens: Sequence[int], logits: NDArray[np.float32]) -> None:
+        for function in self.functions:
+            result = function([*self.prompt, *tokens], logits)
+            if result is None:
+                continue
+            if np.shape(result) != logits.shape:
+                raise ValueError(
+                    f"A logits processor returned the shape {np.shape(result)}. "
+                    f"It must return {logits.shape}, or None after changing the logits in place."
+                )
+            logits[:] = result
+        if not np.isfinite(logits.max()):
+            raise ValueError("A logits processor left NaN or +infinity, or banned every token")

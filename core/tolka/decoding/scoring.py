@@ -59,3 +59,10 @@ class Forward(Task):
 
     def result(self) -> None:
         return None
+
+
+def log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """In place, along the last axis."""
+    logits -= logits.max(axis=-1, keepdims=True)
+    logits -= np.log(np.exp(logits).sum(axis=-1, keepdims=True))
+    return logits

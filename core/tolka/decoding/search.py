@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tolka.decoding.hypothesis import Hypothesis, StepOutputs, final_score
 from tolka.decoding.options import SearchOptions
+from tolka.decoding.randomness import random_stream
 from tolka.decoding.rules import Rule
-from tolka.engine import Query, Source, Task
+from tolka.engine import Answer, Query, Source, Task
 
 
-@dataclass(slots=True)
-class Hypothesis:
-    tokens: list[int]
-    score: float
-    """The sum of log-probabilities; in a result, divided by the length penalty."""
+class TokenEvent(NamedTuple):
+    step: int
+    hypothesis: int
+    token: int
+    log_prob: float
+    outputs: StepOutputs
+    is_last: bool
 
 
 class Search(Task):
-    """Continue `prompt` with the `forced` tokens, and then freely."""
+    """Continue `prompt` with the `forced` tokens, and then freely.
+
+    - `rules` apply after those of the options.
+    - `outputs` names the decoder's outputs to keep for each token: any of `edited_logits`,
+      `hidden` and `attention`.
+    - `on_token` hears of each token, forced ones too, and ends its hypothesis by returning True.
+    - `watch` is a position in the prompt whose unedited logits are kept as `watched_logits`.
+    """
 
     def __init__(
         self,
@@ -28,30 +43,133 @@ class Search(Task):
         forced: Sequence[int] = (),
         source: Source | None = None,
         rules: Sequence[Rule] = (),
+        outputs: Collection[str] = (),
+        on_token: Callable[[TokenEvent], object] | None = None,
+        watch: int | None = None,
     ) -> None:
-        # Forced tokens add nothing to the score, so they are fed with the prompt.
-        forced = list(forced[: options.max_length])
-        self.tokens = [*prompt, *forced[: options.max_length - 1]]
-        self.read_from = len(self.tokens) - 1
-        self.source = source
+        if on_token and options.has_beams:
+            raise ValueError(
+                "The callback function is not compatible with beam_size > 1 or prefix_bias_beta > 0"
+            )
+        self.prompt = prompt
         self.options = options
-        self.rules = rules
-        is_complete = len(forced) == options.max_length
-        self.live = [] if is_complete else [Hypothesis(forced, 0.0)]
-        self.finished = [Hypothesis(forced, 0.0)] if is_complete else []
+        self.forced = list(forced[: options.max_length])
+        self.source = source
+        self.rules = [*options.rules_after(prompt), *rules]
+        self.outputs = {*outputs, "attention"} if options.coverage_penalty else set(outputs)
+        self.on_token = on_token
+        self.watched_logits: NDArray[np.float32] | None = None
+        self.live: list[Hypothesis] = []
+        self.finished: list[Hypothesis] = []
         self.choices: list[tuple[int, int]] = []
 
-    def apply_rules(self, query: Query, rows: range) -> None:
+        # Forced tokens add nothing to the score, so they are fed with the prompt.
+        self.tokens = [*prompt, *self.forced[: options.max_length - 1]]
+        self.read_from = len(prompt) - 1 if self.outputs else len(self.tokens) - 1
+        if watch is not None:
+            self.read_from = min(self.read_from, watch)
+        self._watch = watch
+        self._position = self.read_from
+        self._forced_steps: list[StepOutputs] = []
+        self._has_begun = False
+        if options.samples:
+            self.random = random_stream(options.seed, self.tokens, source)
+
+    @property
+    def is_all_forced(self) -> bool:
+        return len(self.forced) == self.options.max_length
+
+    def begin(self, stem: Hypothesis) -> None:
+        """Set out from the forced tokens."""
+        if self.is_all_forced:
+            self.finished = [stem] * self.options.num_hypotheses
+        else:
+            self.live = [stem]
+
+    @abstractmethod
+    def ask_choices(self, query: Query, rows: range) -> None:
+        """Ask for what `choose` needs."""
+
+    @abstractmethod
+    def choose(self, answer: Answer, rows: range) -> None:
+        """Extend `live`, a row each, move some to `finished`, and set `choices`."""
+
+    def ask(self, query: Query, rows: range) -> None:
+        query.outputs.update(self.outputs)
+        if self._has_begun:
+            histories: Iterable[Sequence[int]] = [hypothesis.tokens for hypothesis in self.live]
+        else:
+            rows = self._ask_given(query, rows)
+            histories = [self.forced] * len(rows)
+        for row, tokens in zip(rows, histories, strict=True):
+            self.apply_rules(query, row, tokens)
+        if rows:
+            self.ask_choices(query, rows)
+
+    def apply_rules(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         for rule in self.rules:
+            rule.apply(query, row, tokens)
+
+    def read(self, answer: Answer, rows: range) -> None:
+        if not self._has_begun:
+            rows = self._read_given(answer, rows)
+        if not self.live:
+            return
+        if self.outputs:
             for row, hypothesis in zip(rows, self.live, strict=False):
-                rule.apply(query, row, hypothesis.tokens)
+                hypothesis.steps += (self._outputs_of(answer, row),)
+        self.choose(answer, rows)
 
     def next_tokens(self) -> Sequence[tuple[int, int]]:
         return self.choices
 
     def result(self) -> list[Hypothesis]:
         """The best hypotheses first, with their end tokens."""
-        penalty = self.options.length_penalty
-        ranked = [Hypothesis(h.tokens, h.score / len(h.tokens) ** penalty) for h in self.finished]
+        ranked = [
+            Hypothesis(h.tokens, final_score(h, self.options), h.steps) for h in self.finished
+        ]
         ranked.sort(key=lambda hypothesis: -hypothesis.score)
         return ranked[: self.options.num_hypotheses]
+
+    def _split(self, rows: range) -> tuple[list[tuple[int, int]], range]:
+        """The rows whose next token is given, each with that token's step, and the free rows.
+
+        Steps count from the first forced token, so those of the prompt are negative.
+        """
+        first_step = self._position - (len(self.prompt) - 1)
+        given = list(zip(rows, range(first_step, len(self.forced)), strict=False))
+        return given, rows[len(given) :]
+
+    def _watched_row(self, rows: range) -> int | None:
+        if self._watch is not None and 0 <= self._watch - self._position < len(rows):
+            return rows[self._watch - self._position]
+        return None
+
+    def _ask_given(self, query: Query, rows: range) -> range:
+        if self._watched_row(rows) is not None:
+            query.outputs.add("logits")
+        given, free = self._split(rows)
+        for row, step in given:
+            if step >= 0 and "edited_logits" in self.outputs:
+                self.apply_rules(query, row, self.forced[:step])
+        return free
+
+    def _read_given(self, answer: Answer, rows: range) -> range:
+        if (watched := self._watched_row(rows)) is not None:
+            self.watched_logits = answer.arrays["logits"][watched].copy()
+        given, free = self._split(rows)
+        if self.outputs:
+            self._forced_steps += [self._outputs_of(answer, r) for r, step in given if step >= 0]
+        self._position += len(rows)
+        if self._position >= len(self.tokens):
+            self._has_begun = True
+            self.begin(Hypothesis(list(self.forced), 0.0, tuple(self._forced_steps)))
+        return free
+
+    def _outputs_of(self, answer: Answer, row: int) -> StepOutputs:
+        outputs = {name: answer.arrays[name][row].copy() for name in self.outputs}
+        if "attention" in outputs and (source := self.source) is not None:
+            # A step's rows are as wide as the longest source in it.
+            length = len(source) if isinstance(source, np.ndarray) else len(source["ids"])
+            outputs["attention"] = outputs["attention"][:length]
+        return outputs

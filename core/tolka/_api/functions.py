@@ -1,0 +1,60 @@
+"""The module's functions."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from tolka.decoding import checked, randomness
+from tolka.engine.choice import choose_backend, survey_backends
+
+
+def contains_model(path: str | os.PathLike[str]) -> bool:
+    """Whether the folder holds a CTranslate2 model."""
+    return Path(path, "model.bin").is_file()
+
+
+def get_cuda_device_count() -> int:
+    """The CUDA devices that an installed backend can use."""
+    return _device_count("cuda")
+
+
+def get_mps_device_count() -> int:
+    """The Metal devices that an installed backend can use."""
+    return _device_count("mps")
+
+
+def _device_count(device: str) -> int:
+    usable = [s for s in survey_backends() if s.backend and s.backend.device == device]
+    return max((s.capabilities.device_count for s in usable if s.capabilities), default=0)
+
+
+@checked
+def get_supported_compute_types(device: str, device_index: int = 0) -> set[str]:
+    choice = choose_backend(device)
+    if device_index >= choice.capabilities.device_count:
+        raise ValueError(f"Invalid {choice.backend.device.upper()} device index: {device_index}")
+    types = set(choice.capabilities.compute_types)
+    return types | {"int8"} if "int8_float32" in types else types
+
+
+@checked
+def set_random_seed(seed: int) -> None:
+    """Make the samples of later calls repeatable, given the same calls in the same order."""
+    randomness.seed_unseeded_calls(seed)
+
+
+class MpiInfo:
+    """A model runs in one process, so that process is the only rank."""
+
+    @staticmethod
+    def getNRanks() -> int:  # noqa: N802
+        return 1
+
+    @staticmethod
+    def getCurRank() -> int:  # noqa: N802
+        return 0
+
+    @staticmethod
+    def getLocalRank() -> int:  # noqa: N802
+        return 0

@@ -1,0 +1,38 @@
+"""`vmap.txt`: the target tokens that each source n-gram may be translated with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tolka.files import ModelFiles
+from tolka.vocabulary import Vocabulary
+
+FILE_NAME = "vmap.txt"
+
+
+class VocabularyMap:
+    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+        self._targets: dict[tuple[str, ...], list[int]] = {}
+        for line in text.split("\n"):
+            source, _, targets = line.removesuffix("\r").partition("\t")
+            ids = vocabulary.to_ids(filter(None, targets.split(" ")))
+            self._targets.setdefault(tuple(filter(None, source.split(" "))), []).extend(ids)
+        special = map(vocabulary.find, (vocabulary.unk, vocabulary.bos, vocabulary.eos))
+        self._always = {*self._targets.pop((), ()), *(i for i in special if i is not None)}
+        self._sizes = {len(ngram) for ngram in self._targets}
+
+    @classmethod
+    def read(cls, files: ModelFiles, vocabulary: Vocabulary) -> VocabularyMap | None:
+        if not files.has(FILE_NAME):
+            return None
+        try:
+            return cls(files.read(FILE_NAME).decode(), vocabulary)
+        except UnicodeDecodeError:
+            raise files.damaged(FILE_NAME, "it is not UTF-8 text") from None
+
+    def candidates(self, source: Sequence[str]) -> set[int]:
+        found = set(self._always)
+        for size in self._sizes:
+            for start in range(len(source) - size + 1):
+                found.update(self._targets.get(tuple(source[start : start + size]), ()))
+        return found
