@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,19 @@ from tolka.errors import ModelError
 _MAX_REPEAT = 4096
 
 
-@cache
-def read_document(path: Path) -> Mapping[str, Any]:
+def read_document(path: Path, heirs: tuple[Path, ...] = ()) -> Mapping[str, Any]:
     """`extends: name` starts from a file beside this one, or from a built-in one."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    document: dict[str, Any] = yaml.load(path.read_bytes(), loader)
+    try:
+        document = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, yaml.YAMLError) as error:
+        raise ModelError(f"Unable to read the family file '{path}': {error}") from None
+    if not isinstance(document, dict) or path in heirs:
+        raise ModelError(f"The family file '{path}' must be a mapping that does not extend itself")
     if not (parent := document.pop("extends", None)):
         return document
     beside = path.with_name(f"{parent}.yaml")
     inherited = beside if beside != path and beside.exists() else tolka_specs.FOLDER / beside.name
-    return _merge(read_document(inherited), document)
+    return _merge(read_document(inherited, (*heirs, path)), document)
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +47,11 @@ def read_settings(document: Mapping[str, Any], config: Mapping[str, Any]) -> dic
         settings.pop(name, None)
         if found:
             settings[name] = next((value for value in found if value is not None), None)
-    return {**document.get("defaults", {}), **settings}
+    defaults = document.get("defaults", {})
+    for name, default in defaults.items():
+        if type(default) is bool and settings.get(name) not in (True, False, None):
+            raise ValueError(f"{name} must be true or false, not {settings[name]!r}")
+    return {**defaults, **settings}
 
 
 def as_list(value: Any) -> list[Any]:

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tolka.checkpoint import Description, Family
+from tolka.checkpoint import Checkpoint, Description, Family, TranslationPrompt
 from tolka.errors import ModelError
 from tolka.program import Program
 from tolka.spec import ModelSpec, parse
 from tolka.weights import Weight, WeightSet
 from tolka_models._document import fill, insert_parts, read_document, read_settings
 from tolka_models._weight_map import map_weights
+from tolka_models.language_tokens import language_prompt
 from tolka_models.transformer import Blocks, Transformer
 
 __all__ = ["TransformerFamily", "YamlFamily", "load_family"]
@@ -32,6 +33,12 @@ class TransformerFamily(Family):
         transformer.blocks = self.blocks
         return transformer.programs()
 
+    def translation_prompt(
+        self, checkpoint: Checkpoint, source: str | None, target: str | None
+    ) -> TranslationPrompt:
+        prompt = language_prompt(checkpoint, source, target)
+        return prompt or super().translation_prompt(checkpoint, source, target)
+
 
 class YamlFamily(TransformerFamily):
     """The file holds facts. Override `configure` for whatever needs a condition or a formula."""
@@ -47,6 +54,10 @@ class YamlFamily(TransformerFamily):
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
         """More values for the file's `$name` references. `config` has its defaults filled in."""
         return {}
+
+    def prepare(self, values: dict[str, Any], tensors: dict[str, Weight]) -> dict[str, Weight]:
+        """Rename, drop or add tensors before the file's `checkpoint` section maps them."""
+        return tensors
 
     def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
         document = self.document
@@ -66,6 +77,7 @@ class YamlFamily(TransformerFamily):
                 )
         template = insert_parts(document["spec"], document.get("parts", {}))
         spec = parse(self.spec_type, fill(template, values))
+        tensors = self.prepare(values, dict(tensors))
         weights = map_weights(tensors, fill(document["checkpoint"], values))
         token_ids = {
             kind: ids[0] if isinstance(ids, list) else ids

@@ -4,13 +4,16 @@ stacks: gemma3_text
 
 spellings:
   encoder: encoder.text_config
+  eoi_token_index: encoder.eoi_token_index
 
 defaults:
   final_logit_softcapping: null
+  eoi_token_index: 256000
 
 checkpoint:
   suffixes: {embed_tokens.eoi_embedding: image_end.weight}
   weights:
+    image_end.marks: image_end.marks
     "{stack}.embedding.image_end": "{stack}.image_end"
     "{stack}.layers.{i}.attention.query_norm": "{stack}.layers.{i}.self_attn.q_norm"
     "{stack}.layers.{i}.attention.key_norm": "{stack}.layers.{i}.self_attn.k_norm"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tolka.errors import ModelError
 from tolka.spec.norm import Norm, Norms
 from tolka.spec.rotary import Rotary
 
@@ -61,4 +62,24 @@ class Attention:
     query_norm_across_heads: bool = False
     """As `norm_across_heads`, for the queries alone."""
     window_ahead: int | None = None
-    """An encoder's window over later keys, where it is wider than `window`."""
+    """An encoder's window over later keys, where it is wider than `window`; 0 hides none."""
+
+    def __post_init__(self) -> None:
+        kv_heads = self.heads if self.kv_heads is None else self.kv_heads
+        if min(self.heads, kv_heads, self.head_width) < 1 or self.heads % kv_heads:
+            raise ModelError(
+                f"The model's configuration is invalid: {self.heads} attention heads of width "
+                f"{self.head_width} cannot share {kv_heads} key heads"
+            )
+        if not 0 <= self.window < 2**31 or self.softcap < 0:
+            raise ModelError(
+                f"The model's configuration is invalid: attention has the window {self.window} "
+                f"and the soft cap {self.softcap}"
+            )
+        if self.rotary and not 0 < self.rotary.width <= self.head_width // 2 * 2:
+            raise ModelError(
+                f"The model's configuration is invalid: {self.rotary.width} columns cannot rotate "
+                f"in heads of width {self.head_width}"
+            )
+        if self.window and self.window_ahead is not None and self.positions:
+            raise ModelError("Unsupported model: an uneven window together with position terms")

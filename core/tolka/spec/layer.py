@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tolka.errors import ModelError
 from tolka.program import Activation
 from tolka.spec.attention import Attention
 from tolka.spec.norm import Norms
@@ -17,6 +18,13 @@ class Experts:
     active: int
     renormalize: bool = True
     """The chosen networks' shares are scaled to a sum of 1."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.active <= self.count:
+            raise ModelError(
+                f"The model's configuration is invalid: a token cannot take {self.active} of "
+                f"{self.count} experts"
+            )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -143,6 +144,12 @@ class Gemma4(Gemma):
             "keys_are_values": [config["attention_k_eq_v"] and kind == FULL for kind in kinds],
             "inner_widths": [inner if source is None else wide for source in sources],
         }
+
+    def prepare(self, values: dict[str, Any], tensors: dict[str, Weight]) -> dict[str, Weight]:
+        """Some checkpoints keep the key and value weights of layers that read another's."""
+        sharing = [str(i) for i, source in enumerate(values["sources"]) if source is not None]
+        unused = re.compile(rf"layers\.({'|'.join(sharing)})\.self_attn\.[kv]_")
+        return {name: tensor for name, tensor in tensors.items() if not unused.search(name)}
 
     def layer_types(self, config: Mapping[str, Any]) -> list[str]:
         return [*super().layer_types(config)[:-1], FULL]

@@ -23,24 +23,18 @@ class Phi(Decoder):
 
 
 class MixFormer(Decoder):
-    def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
-        return super().describe(config, _unflattened(tensors))
-
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
         values = super().configure(config, tensors)
         return values | {"rotary_dim": min(config["rotary_dim"], values["head_dim"])}
 
-
-def _unflattened(tensors: Mapping[str, Weight]) -> dict[str, Weight]:
-    """The first layout numbers the embedding, the layers and the head as one sequence."""
-    matches = {name: re.fullmatch(r"layers\.(\d+)\.(.*)", name) for name in tensors}
-    last = max((int(match[1]) for match in matches.values() if match), default=0)
-
-    def renamed(match: re.Match[str]) -> str:
-        index = int(match[1])
-        return {last: "lm_head.", 0: "embd."}.get(index, f"h.{index - 1}.") + match[2]
-
-    return {renamed(match) if match else name: tensors[name] for name, match in matches.items()}
+    def prepare(self, values: dict[str, Any], tensors: dict[str, Weight]) -> dict[str, Weight]:
+        """The first layout numbers the embedding, the layers and the head as one sequence."""
+        parts = ["embd", *(f"h.{i}" for i in range(values["num_hidden_layers"])), "lm_head"]
+        places = {f"layers.{index}": part for index, part in enumerate(parts)}
+        return {
+            re.sub(r"^layers\.\d+", lambda match: places.get(match[0], match[0]), name): tensor
+            for name, tensor in tensors.items()
+        }
 
 
 class Phi3(Decoder):

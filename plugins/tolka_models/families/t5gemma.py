@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 import tolka_specs
-from tolka.checkpoint import Description
 from tolka.program import Value
 from tolka.spec import Layer, Stack
-from tolka.weights import Computed, Weight, WeightSet
+from tolka.weights import Computed, Weight
 from tolka_models.family import YamlFamily, load_family
 from tolka_models.transformer import Blocks
 
@@ -73,15 +72,10 @@ class T5Gemma2Blocks(Blocks):
 class T5Gemma2(T5Gemma):
     blocks = T5Gemma2Blocks
 
-    def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
-        description = super().describe(config, tensors)
-        size = description.spec.vocabulary_size
-        image_end = (config.get("encoder") or {}).get("eoi_token_index", 256000)
-        marks = Computed(
-            "eoi_token_index", (size, 1), lambda: np.arange(size)[:, None] == image_end
-        )
-        weights = WeightSet({**dict(description.weights.items()), "image_end.marks": marks})
-        return replace(description, weights=weights)
+    def prepare(self, values: dict[str, Any], tensors: dict[str, Weight]) -> dict[str, Weight]:
+        size, marked = values["vocab_size"], values["eoi_token_index"]
+        marks = Computed("eoi_token_index", (size, 1), lambda: np.arange(size)[:, None] == marked)
+        return tensors | {"image_end.marks": marks}
 
     def encoder_layer(self, layer: Layer) -> Layer:
         """The window is centred on the query, with the odd key of an even one ahead."""

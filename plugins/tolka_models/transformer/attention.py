@@ -128,8 +128,8 @@ class AttentionBlocks(Parts):
             tables = ["relative_keys", "relative_values"] if kind.values else ["relative_keys"]
             terms = {table: self.weights.take(f"{name}.{table}.weight", *shape) for table in tables}
             return {**terms, "relative_left": kind.left}
-        if spec.window_ahead:
+        if spec.window_ahead is not None and spec.window:
             # The op's window is symmetric, so a bias narrows one side of it.
-            bias = positions.window_bias(spec.heads, spec.window, spec.window_ahead)
+            bias = positions.window_bias(spec.heads, spec.window)
             return {"window": spec.window_ahead, "position_bias": bias}
         return {}

@@ -32,7 +32,9 @@ class Blocks(AttentionBlocks):
             x = self.layer(x, f"{name}.layers.{index}", layer)
         x = self.norm(x, f"{name}.norm", stack.norm)
         if stack.projected_width:
-            x = self.dense(x, f"{name}.projection", stack.projected_width, bias=False)
+            x = self.dense(
+                x, f"{name}.projection", stack.projected_width, bias=stack.projection_bias
+            )
         return x
 
     def embedding(self, name: str, stack: Stack) -> Value:
@@ -48,7 +50,7 @@ class Blocks(AttentionBlocks):
             parts.append(builder.embed(ids, table, scale=spec.scale, quantize=False))
         x = reduce(builder.add, parts) if spec.merge == "add" else builder.concatenate(parts)
         if spec.projection:
-            x = self.dense(x, f"{name}.projection", stack.width, bias=False)
+            x = self.dense(x, f"{name}.projection", stack.width, bias=spec.projection_bias)
         if spec.positions:
             x = builder.add(x, self.positions(f"{name}.positions", spec.positions, stack.width))
         return self.norm(x, f"{name}.norm", spec.norm)

@@ -16,7 +16,7 @@ from tolka.spec import (
     Rotary,
     YarnScaling,
 )
-from tolka.weights import Weight, constant
+from tolka.weights import Computed, Weight, constant
 
 
 def rotary_frequencies(rotary: Rotary, *, long: bool = False) -> Weight:
@@ -63,11 +63,13 @@ def alibi_slopes(alibi: Alibi, heads: int) -> Weight:
     return constant("ALiBi slopes", alibi.scale * 2.0 ** (-alibi.max_bias * exponents / whole))
 
 
-def window_bias(heads: int, behind: int, ahead: int) -> Weight:
-    """[heads, distance]: hides the keys `behind` or more back, and `ahead` or more forward."""
-    distance = np.arange(-max(behind, ahead), max(behind, ahead) + 1)
-    bias = np.where((distance > -behind) & (distance < ahead), 0, -1e30)
-    return constant("window", np.tile(bias, (heads, 1)))
+def window_bias(heads: int, behind: int) -> Weight:
+    """[heads, distance]: hides the keys that are `behind` or more back."""
+
+    def bias() -> NDArray[np.float64]:
+        return np.tile(np.r_[-1e30, np.zeros(2 * behind)], (heads, 1))
+
+    return Computed("window", (heads, 2 * behind + 1), bias)
 
 
 def bias_by_distance(table: Weight, bias: BucketBias, *, causal: bool) -> Weight:
