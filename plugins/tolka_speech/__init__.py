@@ -12,6 +12,13 @@ from tolka.plugin import Register, hookimpl
 _EXPORTS = {
     "models.Wav2Vec2": "wav2vec2:Wav2Vec2",
     "models.Wav2Vec2Bert": "wav2vec2:Wav2Vec2Bert",
+    "models.Whisper": "whisper:Whisper",
+    "models.WhisperAlignmentResult": "whisper:WhisperAlignmentResult",
+    "models.WhisperGenerationResult": "whisper:WhisperGenerationResult",
+    "models.WhisperGenerationResultAsync": "whisper:WhisperGenerationResultAsync",
+    "pipelines.wav2vec2": "ctc_transcriber:CtcTranscriber",
+    "pipelines.wav2vec2-bert": "ctc_transcriber:CtcTranscriber",
+    "pipelines.whisper": "whisper_transcriber:WhisperTranscriber",
 }
 
 
@@ -31,3 +38,8 @@ def tolka_families(register: Register[Family]) -> None:
 def tolka_exports(register: Register[Any]) -> None:
     for name, home in _EXPORTS.items():
         register(name, partial(pkgutil.resolve_name, f"{__name__}.{home}"))
+
+
+@hookimpl
+def tolka_commands(register: Register[Any]) -> None:
+    register("transcribe", partial(pkgutil.resolve_name, f"{__name__}._command:transcribe"))

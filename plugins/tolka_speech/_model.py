@@ -42,10 +42,10 @@ class SpeechModel(Model):
         width = spec.head.size if spec.head and not spec.decoder else self._encoder.spec.width
         length = self._encoder.spec.output_length(batch.shape[1])
         if not (len(batch) and length):
-            return StorageView.from_array(np.zeros((len(batch), length, width), np.float32))
+            return StorageView(np.zeros((len(batch), length, width), np.float32))
         jobs = [partial(self._encoder.encode, frames) for frames in batch]
         results = wait(self.engine.submit(jobs, [length] * len(jobs)))
-        return StorageView.from_array(np.stack(results) if len(results) > 1 else results[0][None])
+        return StorageView(np.stack(results) if len(results) > 1 else results[0][None])
 
 
 def as_batch(features: Any) -> Floats:
@@ -56,7 +56,7 @@ def as_batch(features: Any) -> Floats:
         raise TypeError(f"features must be a StorageView or an array of floats, not {kind}")
     if array.ndim != 3:
         raise ValueError(
-            f"Expected input features to have 3 dimensions, but got {array.ndim} dimension(s) instead"
+            f"Expected input features to have 3 dimensions, but got {array.ndim} instead"
         )
     array = array.astype(np.float32, copy=False)
     if not np.isfinite(array).all():

@@ -1,0 +1,137 @@
+"""From tokens to segments and words, and from those to subtitles."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tolka
+from speech.recordings import RATE, silence
+from speech.speech_models import (
+    TEXT_TOKENS,
+    noise,
+    save_ctc,
+    save_whisper,
+    wav2vec2,
+    wav2vec2_bert,
+)
+from tolka.engine import read_checkpoint
+from tolka.errors import ModelError
+from tolka_speech._audio import open_recording
+from tolka_speech._whisper_text import split_runs, token_texts, word_spans
+from tolka_speech._whisper_tokens import WhisperTokens
+from tolka_speech.transcript import Segment, Transcript, Word
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whisper")
+    save_whisper(folder, max_source_positions=100)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("tokens", "runs", "done"),
+    [
+        ([0.0, 4, 1.0], [(0, 1, [4])], 1.9),
+        ([0.0, 4, 1.0, 1.2], [(0, 1, [4])], 1),
+        ([0.0, 4, 1.0, 1.2, 5], [(0, 1, [4])], 1),
+        ([0.0, 4, 1.0, 1.2, 5, 6, 2.0], [(0, 1, [4]), (1.2, 1.9, [5, 6])], 1.9),
+        ([0.4, 4, TEXT_TOKENS + 2, 5], [(0.4, 1.9, [4, 5])], 1.9),
+        ([0.0], [], 1.9),
+    ],
+)
+def test_runs(folder, tokens, runs, done):
+    special = WhisperTokens(read_checkpoint(folder))
+    ids = [special.timestamps[round(t * 50)] if isinstance(t, float) else t for t in tokens]
+    assert split_runs(special, ids, 1.9) == (runs, done)
+
+
+def test_a_character_may_span_tokens(folder):
+    special = WhisperTokens(read_checkpoint(folder))
+    special.vocabulary.tokens[:4] = ["Ġsch", "Ã", "¶n", "Ã"]
+    assert token_texts(special, range(4)) == [" sch", "", "ön", "\ufffd"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "words"),
+    [
+        (' He| said|,| "|don|\'t| go|."| -', [" He", " said,", " \"don't", ' go." -']),
+        (" sch||ön| 3|.|5| €| ?", [" schön", " 3.5", " € ?"]),
+        ("||你|好|。|「|i|Phone|」|は", ["你", "好。", "「iPhone」", "は"]),
+    ],
+)
+def test_words(texts, words):
+    texts = texts.split("|")
+    spans = word_spans(texts, spaced=texts[0].startswith(" "))
+    assert ["".join(texts[i] for i in span) for span in spans] == words
+
+
+def test_formats():
+    words = (Word(3599.9996, 3600.5, "R&D", 0.5), Word(3600.5, 3661.25, "-->", 0.9))
+    segments = (Segment(0, 1.5, "Grüß <dich>"), Segment(3599.9996, 3661.25, "R&D -->", words))
+    transcript = Transcript("All of it", segments, 3700.0, "de")
+    assert transcript.to_text() == "Grüß <dich>\nR&D -->\n"
+    assert transcript.to_srt() == (
+        "1\n00:00:00,000 --> 00:00:01,500\nGrüß <dich>\n\n"
+        "2\n01:00:00,000 --> 01:01:01,250\nR&D ->\n\n"
+    )
+    assert transcript.to_vtt() == (
+        "WEBVTT\n\n00:00:00.000 --> 00:00:01.500\nGrüß &lt;dich&gt;\n\n"
+        "01:00:00.000 --> 01:01:01.250\nR&amp;D <01:00:00.500>--&gt;\n\n"
+    )
+    assert json.loads(transcript.to_json())["segments"][1]["words"][0]["text"] == "R&D"
+
+
+def test_unlikely_text_is_tried_again_at_each_temperature(folder, monkeypatch):
+    transcriber, seen = tolka.load(folder), []
+    generate = transcriber.model.generate
+
+    def spy(features, prompts, **options):
+        seen.append((options["sampling_temperature"], len(prompts[0])))
+        return generate(features, prompts, **options)
+
+    monkeypatch.setattr(transcriber.model, "generate", spy)
+    options = {"temperatures": [0, 0.3, 0.4], "word_timestamps": True}
+    result = transcriber.transcribe(noise(3 * RATE), **options)
+    # Random weights never give likely text, so none of it becomes context.
+    assert seen == [(0, 3), (0.3, 3), (0.4, 3)] * (len(seen) // 3)
+    assert len(seen) >= 6
+    assert result == transcriber.transcribe(noise(3 * RATE), **options)
+    times = [t for s in result.segments for word in s.words for t in (word.start, word.end)]
+    assert times == sorted(times)
+    assert 0 <= times[0] < times[-1] <= result.duration == 3
+
+
+def test_english_only_model(tmp_path):
+    save_whisper(tmp_path, multilingual=False, max_source_positions=100)
+    transcriber = tolka.load(tmp_path)
+    assert transcriber.transcribe(noise(RATE), temperatures=0).language == "en"
+    with pytest.raises(ValueError, match="cannot translate"):
+        transcriber.transcribe(noise(RATE), translate=True)
+    with pytest.raises(ValueError, match="no spoken language 'de'"):
+        transcriber.transcribe(noise(RATE), language="de")
+
+
+@pytest.mark.parametrize(
+    "make", [wav2vec2, lambda: wav2vec2_bert(add_adapter=True)], ids=["wav2vec2", "bert"]
+)
+def test_ctc_windows_cover_each_frame_once(tmp_path, make):
+    save_ctc(make(), tmp_path)
+    transcriber = tolka.load(tmp_path)
+    for samples in (silence(0), silence(25), noise(100)):
+        assert transcriber.transcribe(samples).segments == ()
+    step = transcriber._frame_samples
+    for seconds in (20, 37.3):
+        with open_recording(noise(round(seconds * RATE))) as recording:
+            positions = [frame[0] for frame in transcriber._frames(recording)][:-1]
+        assert positions == list(range(0, positions[-1] + 1, step))
+        assert positions[-1] / RATE == pytest.approx(seconds, abs=0.07)
+    result = transcriber.transcribe(np.concatenate([silence(41), noise(RATE)]))
+    assert result.segments[0].start > 30
+
+
+def test_ctc_needs_a_head(tmp_path):
+    save_ctc(wav2vec2(head=False), tmp_path)
+    with pytest.raises(ModelError, match="no CTC head"):
+        tolka.load(tmp_path)
