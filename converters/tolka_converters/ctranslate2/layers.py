@@ -6,7 +6,11 @@ from dataclasses import dataclass, replace
 
 from tolka.program import Activation
 from tolka.spec import Alibi, Attention, FeedForward, Layer, Norms
-from tolka_converters.ctranslate2.positions import read_rotary, read_score_positions
+from tolka_converters.ctranslate2.positions import (
+    MAX_TABLED_DISTANCE,
+    read_rotary,
+    read_score_positions,
+)
 from tolka_converters.ctranslate2.scope import Scope
 
 ACTIVATIONS = (
@@ -18,6 +22,7 @@ ACTIVATIONS = (
     Activation.TANH,
     Activation.SIGMOID,
 )
+_NO_NORMS = Norms()
 _BLOCKS = {"attention": "self_attention", "cross_attention": "attention", "feed_forward": "ffn"}
 _SANDWICH_NORMS = {
     "attention": ("input_layer_norm", "post_attention_layer_norm"),
@@ -38,6 +43,8 @@ class LayerSettings:
     pre_norm: bool = True
     alibi: bool = False
     scale_alibi: bool = False
+    causal: bool = False
+    centered_windows: bool = False
 
 
 def read_layers(stack: Scope, settings: LayerSettings) -> tuple[Layer, ...]:
@@ -49,43 +56,61 @@ def read_layers(stack: Scope, settings: LayerSettings) -> tuple[Layer, ...]:
 
 
 def _layer(layer: Scope, settings: LayerSettings) -> Layer:
-    blocks = {name: layer.at(stored, name) for name, stored in _BLOCKS.items()}
     sandwich = "pre_feedforward_layer_norm" in layer
     parallel = not sandwich and ("shared_layer_norm" in layer or "input_layer_norm" in layer)
 
-    def norms(name: str) -> Norms:
-        before, after = f"{name}.input_norm", f"{name}.output_norm"
-        if sandwich:
-            stored_before, stored_after = _SANDWICH_NORMS[name]
-            return Norms(layer.norm(stored_before, before), layer.norm(stored_after, after))
-        if not parallel:
-            return _own_norm(blocks[name], settings)
-        if name == "feed_forward":
-            return Norms(layer.norm("post_attention_layer_norm", before))
-        return Norms(
-            layer.norm("shared_layer_norm", before) or layer.norm("input_layer_norm", before)
-        )
+    def block(name: str) -> Scope:
+        return layer.at(_BLOCKS[name], name)
 
-    attention = read_self_attention(blocks["attention"], settings, norms("attention"))
+    def norms(name: str) -> Norms:
+        if sandwich:
+            return _sandwich_norms(layer, name)
+        return _parallel_norms(layer, name) if parallel else _own_norms(block(name), settings)
+
+    attention = read_self_attention(block("attention"), settings, norms("attention"))
+    if attention.merges_memory and not sandwich:
+        raise layer.invalid("self_attention/memory_kv", "needs norms before and after each block")
     cross = None
     if "attention" in layer and not parallel:
-        cross = _cross_attention(blocks["cross_attention"], settings, norms("cross_attention"))
+        cross = _cross_attention(block("cross_attention"), settings, norms("cross_attention"))
+    scale = layer.real("layer_scalar", 1.0)
     return Layer(
         attention,
-        read_feed_forward(blocks["feed_forward"], settings.activation, norms("feed_forward")),
+        read_feed_forward(block("feed_forward"), settings.activation, norms("feed_forward")),
         cross,
         parallel=parallel,
-        output_scale=layer.real("layer_scalar", 1.0) if sandwich else 1.0,
+        output_scale=scale if sandwich else 1.0,
     )
 
 
-def _own_norm(block: Scope, settings: LayerSettings) -> Norms:
+def _sandwich_norms(layer: Scope, block: str) -> Norms:
+    before, after = _SANDWICH_NORMS[block]
+    return Norms(
+        input=layer.required_norm(before, f"{block}.input_norm"),
+        output=layer.required_norm(after, f"{block}.output_norm"),
+    )
+
+
+def _parallel_norms(layer: Scope, block: str) -> Norms:
+    shared = "shared_layer_norm" in layer
+    if block == "attention":
+        stored = "shared_layer_norm" if shared else "input_layer_norm"
+    elif shared:
+        return _NO_NORMS
+    else:
+        stored = "post_attention_layer_norm"
+    return Norms(input=layer.required_norm(stored, f"{block}.input_norm"))
+
+
+def _own_norms(block: Scope, settings: LayerSettings) -> Norms:
     if settings.pre_norm:
-        return Norms(input=block.norm("layer_norm", "input_norm"))
-    return Norms(residual=block.norm("layer_norm", "residual_norm"))
+        return Norms(input=block.required_norm("layer_norm", "input_norm"))
+    return Norms(residual=block.required_norm("layer_norm", "residual_norm"))
 
 
-def read_feed_forward(block: Scope, activation: Activation, norms: Norms = Norms()) -> FeedForward:
+def read_feed_forward(
+    block: Scope, activation: Activation, norms: Norms = _NO_NORMS
+) -> FeedForward:
     bias = block.has_bias("linear_0", "linear_0_noact", "linear_1")
     width = block.dense("linear_0", "input", bias=bias).shape[0]
     if gated := "linear_0_noact" in block:
@@ -94,14 +119,17 @@ def read_feed_forward(block: Scope, activation: Activation, norms: Norms = Norms
     return FeedForward(width, activation, norms, gated=gated, bias=bias)
 
 
-def read_self_attention(block: Scope, settings: LayerSettings, norms: Norms = Norms()) -> Attention:
+def read_self_attention(
+    block: Scope, settings: LayerSettings, norms: Norms = _NO_NORMS
+) -> Attention:
     spec = _attention(block, settings, norms, output="linear_1")
     query, memory = spec.heads * spec.head_width, (spec.kv_heads or 0) * spec.head_width
     bias = block.has_bias("linear_0", "memory_kv")
     block.fused("linear_0", {"query": query, "key": memory, "value": memory}, bias=bias)
     if merges_memory := "memory_kv" in block:
         block.fused("memory_kv", {"memory_key": memory, "memory_value": memory}, bias=bias)
-    block.ignore("merged_encoder_attention", "absolute_window")
+    block.ignore("merged_encoder_attention")
+    window, window_ahead = _window(block, settings)
     positions = None
     if settings.alibi:
         scale = spec.head_width**-0.5 if spec.scale is None else spec.scale
@@ -109,11 +137,24 @@ def read_self_attention(block: Scope, settings: LayerSettings, norms: Norms = No
     return replace(
         spec,
         bias=bias,
-        window=block.integer("sliding_window", 0),
+        window=window,
+        window_ahead=window_ahead,
         rotary=read_rotary(block, spec.head_width),
         positions=positions or read_score_positions(block),
         merges_memory=merges_memory,
     )
+
+
+def _window(block: Scope, settings: LayerSettings) -> tuple[int, int | None]:
+    """`window` and `window_ahead`."""
+    absolute = block.flag("absolute_window")
+    if settings.causal:
+        # A window that is not absolute trims the cache, which amounts to the same mask.
+        return block.integer("sliding_window", 0), None
+    size = block.integer("sliding_window", 0, most=MAX_TABLED_DISTANCE)
+    if size and settings.centered_windows:
+        return (size + 1) // 2, size // 2 + 1
+    return (size, 0) if size and absolute else (0, None)
 
 
 def _cross_attention(block: Scope, settings: LayerSettings, norms: Norms) -> Attention:
@@ -122,7 +163,12 @@ def _cross_attention(block: Scope, settings: LayerSettings, norms: Norms) -> Att
     block.dense("linear_0", "query", bias=bias)
     memory = (spec.kv_heads or 0) * spec.head_width
     block.fused("linear_1", {"key": memory, "value": memory}, bias=bias)
-    return replace(spec, bias=bias)
+    # The converter copies the decoder's window here, but a source is always read whole.
+    block.ignore("sliding_window")
+    if block.flag("absolute_window"):
+        raise block.invalid("absolute_window", "has no meaning in cross-attention")
+    spans_heads = "q_norm" in block and block.weight("q_norm/gamma", 1).shape != (spec.head_width,)
+    return replace(spec, bias=bias, query_norm_across_heads=spans_heads)
 
 
 def _attention(block: Scope, settings: LayerSettings, norms: Norms, output: str) -> Attention:

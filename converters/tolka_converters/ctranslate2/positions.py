@@ -14,9 +14,11 @@ from tolka.spec import (
 )
 from tolka_converters.ctranslate2.scope import Scope
 
+MAX_TABLED_DISTANCE = 1 << 16
+"""Limits settings that become a table with a column for each distance."""
+
 _UNSCALED, _LINEAR, _LONG_ROPE, _LLAMA3 = range(-1, 3)
 _ROTARY_TABLE_STEP = 2048
-_MAX_BUCKET_DISTANCE = 1 << 20
 _ROTARY_SETTINGS = (
     "rotary_interleave",
     "rotary_base",
@@ -106,6 +108,6 @@ def _bucket_bias(block: Scope) -> BucketBias:
     if buckets < 4:
         raise block.invalid("relative_attention_bias", f"has only {buckets} buckets")
     distance = block.integer(
-        "relative_attention_max_distance", 0, least=buckets // 2 + 1, most=_MAX_BUCKET_DISTANCE
+        "relative_attention_max_distance", 0, least=buckets // 2 + 1, most=MAX_TABLED_DISTANCE
     )
     return BucketBias(buckets, distance)

@@ -7,7 +7,13 @@ from tolka.files import ModelFiles
 from tolka_converters.ctranslate2.binary import MODEL_FILE
 from tolka_converters.ctranslate2.folder import Folder
 from tolka_converters.ctranslate2.text import read_generator, read_text_encoder, read_translator
+from tolka_converters.huggingface.download import TOKENIZER_FILES
 
+_VOCABULARY_FILES = [
+    f"{side}vocabulary.{extension}"
+    for side in ("", "shared_", "source_", "source_[0-9]*_", "target_")
+    for extension in ("json", "txt")
+]
 _TEXT_MODELS = {
     "TransformerSpec": read_translator,
     "TransformerDecoderSpec": read_generator,
@@ -16,18 +22,7 @@ _TEXT_MODELS = {
 
 
 class CTranslate2Reader(Reader):
-    patterns = (
-        MODEL_FILE,
-        "*.json",
-        "*vocabulary.txt",
-        "vmap.txt",
-        # The tokenizer that often lies beside the model.
-        "*.jinja",
-        "*.model",
-        "*.spm",
-        "merges.txt",
-        "vocab.txt",
-    )
+    patterns = (MODEL_FILE, "config.json", "vmap.txt", *_VOCABULARY_FILES, *TOKENIZER_FILES)
 
     def recognizes(self, files: ModelFiles) -> bool:
         return files.has(MODEL_FILE)

@@ -109,9 +109,10 @@ class Scope:
             start += width
 
     def norm(self, stored: str, name: str) -> Norm | None:
-        """File a norm, if it exists, as `name.weight` and `name.bias`."""
-        if stored not in self:
-            return None
+        return self.required_norm(stored, name) if stored in self else None
+
+    def required_norm(self, stored: str, name: str) -> Norm:
+        """File a norm as `name.weight` and `name.bias`."""
         norm = self.at(stored, name)
         norm.put("weight", norm.weight("gamma", 1))
         residual = norm.flag("layer_norm_use_residual")

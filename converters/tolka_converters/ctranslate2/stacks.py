@@ -31,8 +31,11 @@ def read_encoder(root: Scope, default_heads: int = 8) -> Stack:
     features = tuple(_table(encoder, stored, f"features.{i}") for i, stored in enumerate(others))
     merge = encoder.choice("embeddings_merge", _MERGES)
     width = tokens.width + sum(table.width for table in features if merge == "concatenate")
-    scale = _embedding_scale(encoder, first, width)
-    return _stack(encoder, width, Embedding(tokens, features, merge, scale), default_heads)
+    embedding = Embedding(tokens, features, merge, _embedding_scale(encoder, width))
+    # CTranslate2 knows T5Gemma2, whose windows look both ways, by its decoder's merged attention.
+    centered = "decoder/layer_0/self_attention/memory_kv" in root
+    settings = replace(_settings(encoder, default_heads), centered_windows=centered)
+    return _stack(encoder, width, embedding, settings)
 
 
 def read_pooler(root: Scope) -> Pooler | None:
@@ -49,16 +52,23 @@ def read_decoder(root: Scope, default_heads: int = 8) -> ModelSpec:
     tokens = _table(decoder, "embeddings", "tokens")
     embedding = Embedding(
         tokens,
-        scale=_embedding_scale(decoder, "embeddings", tokens.width),
+        scale=_embedding_scale(decoder, tokens.width),
         zero_first=decoder.flag("start_from_zero_embedding"),
         projection="project_in" in decoder,
+        projection_bias=decoder.has_bias("project_in"),
     )
     width = tokens.width
     if embedding.projection:
         width = decoder.dense("project_in", "embedding.projection").shape[0]
-    stack = _stack(decoder, width, embedding, default_heads)
+    stack = _stack(
+        decoder, width, embedding, replace(_settings(decoder, default_heads), causal=True)
+    )
     if "project_out" in decoder:
-        stack = replace(stack, projected_width=decoder.dense("project_out", "projection").shape[0])
+        stack = replace(
+            stack,
+            projected_width=decoder.dense("project_out", "projection").shape[0],
+            projection_bias=decoder.has_bias("project_out"),
+        )
     head = Head(
         root.dense("decoder/projection", "head").shape[0],
         bias=decoder.has_bias("projection"),
@@ -68,16 +78,21 @@ def read_decoder(root: Scope, default_heads: int = 8) -> ModelSpec:
     return ModelSpec(decoder=stack, head=head, reported_attention=_reported(decoder, stack))
 
 
-def _stack(scope: Scope, width: int, embedding: Embedding, default_heads: int) -> Stack:
-    settings = LayerSettings(
+def _settings(scope: Scope, default_heads: int) -> LayerSettings:
+    # Each attention block has its own form of these two.
+    scope.ignore("multi_query_attention", "sliding_window")
+    # This adds a constant to a row of scores, which softmax removes.
+    scope.ignore("alibi_use_positive_positions")
+    return LayerSettings(
         scope.integer("num_heads", default_heads, least=1),
         scope.choice("activation", ACTIVATIONS),
         pre_norm=scope.flag("pre_norm", True),
         alibi=scope.flag("alibi"),
         scale_alibi=scope.flag("scale_alibi"),
     )
-    # Shapes tell the first. The second adds a constant to a row of scores, which softmax removes.
-    scope.ignore("multi_query_attention", "alibi_use_positive_positions", "sliding_window")
+
+
+def _stack(scope: Scope, width: int, embedding: Embedding, settings: LayerSettings) -> Stack:
     layers = read_layers(scope, settings)
     embedding = replace(
         embedding,
@@ -92,8 +107,8 @@ def _table(scope: Scope, stored: str, name: str) -> Table:
     return Table(*scope.table(f"{stored}/weight", f"embedding.{name}").shape)
 
 
-def _embedding_scale(scope: Scope, table: str, width: int) -> float:
-    for stored in ("scale_embeddings", f"{table}/multiply_by_sqrt_depth"):
+def _embedding_scale(scope: Scope, width: int) -> float:
+    for stored in ("scale_embeddings", "embeddings/multiply_by_sqrt_depth"):
         if stored in scope:
             if scope.dtype(stored) != "int8":
                 return scope.real(stored, 1.0)

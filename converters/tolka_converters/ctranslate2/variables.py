@@ -65,7 +65,7 @@ class Variables:
         if (variable, scale) not in self._weights:
             weight: Weight = self._stored(variable)
             if variable.dtype in ("int8", "int16"):
-                weight = _Quantized(weight, scale and self._stored(scale))
+                weight = _Quantized(weight, self._stored(scale) if scale else None)
             self._weights[variable, scale] = weight
         return self._weights[variable, scale]
 
