@@ -32,7 +32,6 @@ requires:
   norm_type: [low_precision_layernorm, layernorm]
   prefix_lm: [false]
   qk_ln: [false]
-  clip_qkv: [null]
 
 parts:
   norm: {bias: false}
@@ -43,6 +42,7 @@ spec:
     layers:
       attention:
         scale: $softmax_scale
+        clip: {when: $clip_qkv, then: $clip_qkv, else: 0}
         positions: {type: Alibi}
 
 checkpoint:

@@ -59,6 +59,8 @@ class Attention:
     """The three norms above span all heads at once, not each by itself."""
     merges_memory: bool = False
     """The encoder's output joins the decoder's own keys in one softmax."""
+    clip: float = 0.0
+    """Queries, keys and values are clamped to this size; 0 clamps none."""
     query_norm_across_heads: bool = False
     """As `norm_across_heads`, for the queries alone."""
     window_ahead: int | None = None
@@ -71,10 +73,10 @@ class Attention:
                 f"The model's configuration is invalid: {self.heads} attention heads of width "
                 f"{self.head_width} cannot share {kv_heads} key heads"
             )
-        if not 0 <= self.window < 2**31 or self.softcap < 0:
+        if not 0 <= self.window < 2**31 or min(self.softcap, self.clip) < 0:
             raise ModelError(
-                f"The model's configuration is invalid: attention has the window {self.window} "
-                f"and the soft cap {self.softcap}"
+                f"The model's configuration is invalid: attention has the window {self.window}, "
+                f"the soft cap {self.softcap} and the clip {self.clip}"
             )
         if self.rotary and not 0 < self.rotary.width <= self.head_width // 2 * 2:
             raise ModelError(

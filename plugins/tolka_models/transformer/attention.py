@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tolka.program import Builder, Cache, CacheLayer, Value
+from tolka.program import Activation, Builder, Cache, CacheLayer, Value, ops
 from tolka.spec import Alibi, Attention, BucketBias, LongRopeScaling, RelativePositions, Rotary
 from tolka.weights import Weight, WeightSet
 from tolka_models.transformer import positions
@@ -39,7 +39,7 @@ class AttentionBlocks(Parts):
         self._position_biases: dict[str, Weight] = {}
 
     def self_attention(self, x: Value, name: str, spec: Attention) -> Value:
-        queries, keys, values = self.project(x, name, spec)
+        queries, keys, values = (self._clamp(y, spec.clip) for y in self.project(x, name, spec))
         queries = self.rotate(self.head_norm(queries, name, "query_norm", spec), spec)
         keys = self.rotate(self.head_norm(keys, name, "key_norm", spec), spec)
         values = self.head_norm(values, name, "value_norm", spec)
@@ -60,6 +60,12 @@ class AttentionBlocks(Parts):
         return self.denses(
             x, {f"{name}.{part}": n * spec.head_width for part, n in widths.items()}, bias=spec.bias
         )
+
+    def _clamp(self, x: Value, limit: float) -> Value:
+        if not limit:
+            return x
+        result = Value(x.rows, x.width)
+        return self.builder.append(ops.Activate(result, x, Activation.CLAMP, 1 / limit, limit))
 
     def cross_attention(self, x: Value, name: str, spec: Attention) -> Value:
         queries = self.dense(x, f"{name}.query", spec.heads * spec.head_width, bias=spec.bias)
