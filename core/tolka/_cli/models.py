@@ -13,7 +13,8 @@ def load_text_model(name: str, tokenizer: str | None, options: Mapping[str, Any]
     """A `TextTranslator` or a `TextGenerator`."""
     from tolka.text import TextGenerator, TextTranslator, load
 
-    model = load(name, **options, **({"tokenizer": tokenizer} if tokenizer else {}))
+    given = {**options, "tokenizer": tokenizer} if tokenizer else options
+    model = load(name, **given)
     if not isinstance(model, TextTranslator | TextGenerator):
         raise wrong_kind(name, "does not write text from text")
     return model

@@ -122,7 +122,7 @@ def _on_tokens(model: Any, options: dict[str, Any]) -> Translate:
     def run(lines: list[str], prefixes: list[str] | None) -> list[list[Candidate]]:
         results = model.translate_batch(
             list(map(models.split_tokens, lines)),
-            prefixes and list(map(models.split_tokens, prefixes)),
+            list(map(models.split_tokens, prefixes)) if prefixes else None,
             max_input_length=0,
             return_scores=True,
             return_end_token=True,

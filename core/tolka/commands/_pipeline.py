@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,9 +14,10 @@ import click
 
 from tolka.commands._input import LineReader
 from tolka.commands._output import open_output, replaceable
-from tolka.commands._resume import PartialOutput, Row
+from tolka.commands._resume import CannotResumeError, PartialOutput, Row
 
-_MAX_LINES = 512
+# Enough to sort into batches of like length, and little to lose in an interruption.
+_MAX_LINES = 256
 
 
 @contextmanager
@@ -69,7 +71,7 @@ def map_lines(
                 done = output.lines
         output.finish()
     except BaseException as error:
-        if output.abandon() and not str(error).startswith("Cannot resume"):
+        if output.abandon() and not isinstance(error, CannotResumeError):
             error.add_note(
                 f"'{output.path}' keeps what was done. Add --resume to go on from there."
             )
@@ -95,8 +97,9 @@ def _batches(readers: Sequence[LineReader]) -> Iterator[list[Row]]:
     first, *others = readers
     streams = [iter(reader) for reader in others]
     for arrived in first.batches():
-        for start in range(0, len(arrived), _MAX_LINES):
-            lines = arrived[start : start + _MAX_LINES]
+        size = math.ceil(len(arrived) / math.ceil(len(arrived) / _MAX_LINES))
+        for start in range(0, len(arrived), size):
+            lines = arrived[start : start + size]
             columns = [list(islice(stream, len(lines))) for stream in streams]
             for reader, column in zip(others, columns, strict=True):
                 if len(column) < len(lines):

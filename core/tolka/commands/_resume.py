@@ -15,6 +15,10 @@ from tolka.commands._output import create, publish
 Row = tuple[str, ...]
 
 
+class CannotResumeError(ValueError):
+    """The earlier run was a different one, or its files are damaged."""
+
+
 class PartialOutput:
     """`NAME.partial` holds the output so far, and `NAME.partial.json` what it was made from."""
 
@@ -123,5 +127,7 @@ class PartialOutput:
                 )
         return record
 
-    def _cannot_resume(self, reason: str) -> ValueError:
-        return ValueError(f"Cannot resume '{self.path}': {reason}. Delete it to start again.")
+    def _cannot_resume(self, reason: str) -> CannotResumeError:
+        return CannotResumeError(
+            f"Cannot resume '{self.path}': {reason}. Delete it to start again."
+        )

@@ -22,7 +22,7 @@ class TextGenerator(TextModel[Generator]):
     model_class = Generator
 
     @overload
-    def generate(self, prompt: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompt: str, **options: Any) -> str: ...
     @overload
     def generate(self, prompt: Iterable[str], **options: Any) -> list[str]: ...
     def generate(self, prompt: str | Iterable[str], **options: Any) -> str | list[str]:
@@ -44,7 +44,7 @@ class TextGenerator(TextModel[Generator]):
     ) -> str:
         """The reply to one message from the user, or to a list of `role` and `content` dicts."""
         tokens = self.chat_tokens(messages, **template_variables or {})
-        return self._complete([tokens], [[]], **self._of_chat(options))[0][0].text
+        return self._complete([tokens], [[]], **options)[0][0].text
 
     def stream_chat(
         self,
@@ -54,7 +54,7 @@ class TextGenerator(TextModel[Generator]):
         **options: Any,
     ) -> Iterator[str]:
         tokens = self.chat_tokens(messages, **template_variables or {})
-        return self._stream(tokens, [], **self._of_chat(options))
+        return self._stream(tokens, [], **options)
 
     def chat_tokens(self, messages: str | Sequence[Message], **variables: Any) -> list[str]:
         """The prompt that `chat` gives the model."""
@@ -85,12 +85,14 @@ class TextGenerator(TextModel[Generator]):
 
     @cached_property
     def _defaults(self) -> GenerationDefaults:
-        return GenerationDefaults(self.checkpoint)
+        return GenerationDefaults(self.checkpoint, self.tokenizer)
 
     @property
     def _start(self) -> list[str]:
         vocabulary = self.checkpoint.vocabulary
-        return [token for token in (vocabulary.bos, vocabulary.eos) if token][:1]
+        return [
+            token for token in (vocabulary.bos, vocabulary.eos) if token and token in vocabulary
+        ][:1]
 
     def _prompt(self, text: str, special_tokens: bool) -> list[str]:
         if special_tokens:
@@ -99,13 +101,6 @@ class TextGenerator(TextModel[Generator]):
             tokens = self.tokenizer.tokenize(text, add_special_tokens=False)
         start = self.tokenizer.frame[0]
         return (tokens if tokens[: len(start)] == start else start + tokens) or self._start
-
-    def _of_chat(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """A turn ends with the tokenizer's end token, which a converted model may not know of."""
-        ends = self._defaults.resolve({})["end_token"]
-        if (end := self.tokenizer.settings.get("eos_token")) in self.checkpoint.vocabulary:
-            ends = [*ends, end]
-        return {"end_token": ends, **options}
 
     def _room_after(self, prompt: Sequence[str]) -> int | None:
         """How many tokens the model can write after this prompt."""

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tolka.files import ModelFiles
 from tolka.text._tokenizer import Piece, Special, Tokenizer
 from tolka.vocabulary import Vocabulary
 
@@ -19,6 +20,7 @@ class PipelineTokenizer(Tokenizer):
     def __init__(
         self,
         pipeline: Any,
+        files: ModelFiles,
         vocabulary: Vocabulary,
         settings: Mapping[str, Any],
         named: Collection[str],
@@ -41,7 +43,7 @@ class PipelineTokenizer(Tokenizer):
         self._pipeline = pipeline
         # Byte-level models have no unknown token, whatever their settings call one.
         unknown = getattr(pipeline.model, "unk_token", vocabulary.unk)
-        super().__init__(vocabulary, settings, specials, unknown)
+        super().__init__(files, vocabulary, settings, specials, unknown)
 
     def _pieces(self, text: str, pair: str | None, framed: bool) -> list[Piece]:
         found = self._pipeline.encode(text, pair, add_special_tokens=framed)
@@ -73,13 +75,14 @@ class SentencePieceTokenizer(Tokenizer):
     def __init__(
         self,
         processor: Any,
+        files: ModelFiles,
         vocabulary: Vocabulary,
         settings: Mapping[str, Any],
         named: Collection[str],
         frame: tuple[list[str], list[str]],
     ) -> None:
         specials = {token: Special() for token in named if token in vocabulary}
-        super().__init__(vocabulary, settings, specials, vocabulary.unk)
+        super().__init__(files, vocabulary, settings, specials, vocabulary.unk)
         self._processor = processor
         self._frame = frame
 

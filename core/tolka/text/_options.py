@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tolka.checkpoint import Checkpoint
+from tolka.text._tokenizer import Tokenizer
 
 _SAMPLING = {
     "temperature": "sampling_temperature",
@@ -37,16 +38,18 @@ _OF_BEAMS = ("beam_size", "length_penalty")
 class GenerationDefaults:
     """How the model's authors decode with it. Sampling is left to the caller."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, tokenizer: Tokenizer) -> None:
         self._files, self._vocabulary = checkpoint.files, checkpoint.vocabulary
-        # Older models keep these settings in config.json.
         self._name = "generation_config.json"
+        if not self._files.has(self._name) and tokenizer.files.has(self._name):
+            self._files = tokenizer.files
         if self._files.has(self._name):
             config = self._files.read_json(self._name)
-        else:
+        else:  # Older models keep these settings there.
             self._name, config = "config.json", checkpoint.config
-        eos = [self._vocabulary.eos] if self._vocabulary.eos else []
-        self._ends = list(dict.fromkeys(self._tokens(config.get("eos_token_id")) + eos))
+        ends = [self._vocabulary.eos, tokenizer.settings.get("eos_token")]
+        ends += self._tokens(config.get("eos_token_id"))
+        self._ends = [end for end in dict.fromkeys(ends) if end in self._vocabulary]
         self.forced_start = self._tokens(config.get("forced_bos_token_id"))
         self.min_tokens = max(self._number(config, "min_length", 0) - 1, 0)
         self._search = {

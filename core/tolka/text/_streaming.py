@@ -57,12 +57,11 @@ class TextStream:
         if text := self.finish():
             yield text
 
-    def whole(self, tokens: Iterable[str]) -> str:
-        """What `read` gives, in one piece."""
-        if self._stops:
-            return "".join(self.read(tokens))
-        self._pending += tokens
-        return self.finish()
+    def whole(self, tokens: Sequence[str]) -> str:
+        """What `read` gives, in one piece, and without its cost where that changes nothing."""
+        self._pending = list(tokens)
+        text, self._pending = self._pending_text(), []
+        return "".join(self.read(tokens)) if self._stops or "\ufffd" in text else text
 
     def _tail(self, tokens: Sequence[str]) -> list[str]:
         """The last few tokens, from the start of a character."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 
 # Put inside a special token's spelling so that `parse` passes it by. No user's text can hold it.
@@ -57,11 +58,13 @@ class Tokenizer(ABC):
 
     def __init__(
         self,
+        files: ModelFiles,
         vocabulary: Vocabulary,
         settings: Mapping[str, Any],
         specials: Mapping[str, Special],
         unknown: str | None,
     ) -> None:
+        self.files = files
         self.vocabulary = vocabulary
         self.settings = settings
         """`tokenizer_config.json`, with special tokens as strings and the chat template."""

@@ -38,7 +38,7 @@ def load_tokenizer(
             processor = _sentencepiece(files, name)
             sample = processor.id_to_piece(list(range(min(len(processor), 2000))))
             _check_fit(checkpoint, files, sample, vocabulary, 0.5)
-            return SentencePieceTokenizer(processor, vocabulary, settings, named, frame)
+            return SentencePieceTokenizer(processor, files, vocabulary, settings, named, frame)
 
         tokenizer = side(model_file, source)
         if files.has("target.spm") or target is not source:
@@ -50,7 +50,7 @@ def load_tokenizer(
     # Models have some spare rows, but not as many as they have tokens.
     too_small = 2 * pipeline.get_vocab_size() < len(source)
     _check_fit(checkpoint, files, [] if too_small else sample, source, 0.98)
-    tokenizer = PipelineTokenizer(pipeline, source, settings, named)
+    tokenizer = PipelineTokenizer(pipeline, files, source, settings, named)
     if target is not source:
         tokenizer.target = copy.copy(tokenizer)
         tokenizer.target.vocabulary = target
@@ -73,7 +73,7 @@ def _settings(files: ModelFiles) -> dict[str, Any]:
 
 
 def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, Mapping) else token
+    return str(token.get("content")) if isinstance(token, Mapping) else token
 
 
 def _items(value: Any) -> Iterable[Any]:
@@ -99,7 +99,7 @@ def _frame(
     starts = settings.get("add_bos_token", not (spec.encoder and spec.decoder))
     ends = settings.get("add_eos_token", bool(spec.encoder))
     return (
-        [vocabulary.bos] if starts and vocabulary.bos else [],
+        [vocabulary.bos] if starts and vocabulary.bos and vocabulary.bos in vocabulary else [],
         [vocabulary.eos] if ends and vocabulary.eos else [],
     )
 

@@ -33,7 +33,7 @@ class TextTranslator(TextModel[Translator]):
     model_class = Translator
 
     @overload
-    def translate(  # type: ignore[overload-overlap]
+    def translate(
         self, text: str, source: str | None = None, target: str | None = None, **options: Any
     ) -> str: ...
     @overload
@@ -109,7 +109,7 @@ class TextTranslator(TextModel[Translator]):
         return [_merge(list(islice(found, len(group)))) or list(blank) for group in groups]
 
     @overload
-    def generate(self, prompt: str, **options: Any) -> str: ...  # type: ignore[overload-overlap]
+    def generate(self, prompt: str, **options: Any) -> str: ...
     @overload
     def generate(self, prompt: Iterable[str], **options: Any) -> list[str]: ...
     def generate(
@@ -172,7 +172,7 @@ class TextTranslator(TextModel[Translator]):
 
     @cached_property
     def _defaults(self) -> GenerationDefaults:
-        return GenerationDefaults(self.checkpoint)
+        return GenerationDefaults(self.checkpoint, self.tokenizer)
 
     @cached_property
     def _input_limit(self) -> int:
