@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection, Mapping
 from functools import cache
 from typing import NamedTuple
 
-__all__ = ["choose_language", "language_name"]
+__all__ = ["choose_language", "is_one_language", "language_name"]
 
 # Codes that models use for a language, where CLDR has no alias or another one.
 _ALIASES = {"nb": "no", "nob": "no", "pbt": "ps", "quy": "qu", "ns": "nso", "fuv": "ff"}
@@ -35,10 +36,16 @@ def choose_language(wanted: str, offered: Collection[str], model: str, role: str
         fitting = same
     for region in (tag.region, ""):
         fitting = [code for code in fitting if _tag(code).region == region] or fitting
+    fitting = [code for code in fitting if _tag(code).script == tag.script] or fitting
     if len(fitting) == 1:
         return fitting[0]
     problem = f"has several {role} languages for" if fitting else f"has no {role} language"
     raise ValueError(f"The model '{model}' {problem} {wanted!r}. {_advice(wanted, offered, same)}")
+
+
+def is_one_language(code: str) -> bool:
+    """As opposed to a group, such as `mul`, `roa` or `NORTH_EU`."""
+    return bool(re.fullmatch("[a-z]{2,3}", code)) and len(_tag(code).language) == 2
 
 
 def language_name(wanted: str) -> str:

@@ -84,7 +84,7 @@ checkpoint:
     decoder.norm: decoder.final_layer_norm
     head: lm_head
   ties:
-    decoder.embedding.tokens: {to: encoder.embedding.tokens}
-    head: {to: encoder.embedding.tokens, when: $tie_word_embeddings}
+    decoder.embedding.tokens: {to: encoder.embedding.tokens, when: $has_decoder}
+    head: {to: encoder.embedding.tokens, when: $ties_head}
   # The first T5 checkpoints carry this table, which their cross-attention never used.
   ignore: [decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight]

@@ -46,6 +46,7 @@ class Embedding:
     projection: bool = False
     positions: LearnedPositions | SinusoidalPositions | None = None
     norm: Norm | None = None
+    projection_bias: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Stack:
     norm: Norm | None = None
     projected_width: int | None = None
     """A last projection, to this width."""
+    projection_bias: bool = False
 
 
 @dataclass(frozen=True)
