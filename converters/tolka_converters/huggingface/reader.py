@@ -12,41 +12,55 @@ from tolka.checkpoint import Checkpoint, Family, Reader
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.plugin import registry
+from tolka.vocabulary import Vocabulary
 from tolka.weights import Weight
+from tolka_converters.huggingface.download import MODEL_FILES
+from tolka_converters.huggingface.lora import ADAPTER_FILE, Adapter
+from tolka_converters.huggingface.sentence_modules import MODULES_FILE, with_embedder
 from tolka_converters.huggingface.tensors import read_tensors
 from tolka_converters.huggingface.vocabulary import read_vocabulary
 
 
 class HuggingFaceReader(Reader):
-    patterns = (
-        "*.json",
-        "*.jinja",
-        "*.model",
-        "*.spm",
-        "merges.txt",
-        "vocab.txt",
-        "model.safetensors",
-        "model-*-of-*.safetensors",
-    )
+    patterns = MODEL_FILES
 
     def recognizes(self, files: ModelFiles) -> bool:
-        return files.has("config.json") and "model_type" in files.read_json("config.json")
+        has_config = files.has("config.json") and "model_type" in files.read_json("config.json")
+        return has_config or files.has(ADAPTER_FILE)
 
     def read(self, files: ModelFiles) -> Checkpoint:
+        adapter = Adapter(files) if files.has(ADAPTER_FILE) else None
+        base = adapter.base if adapter else files
+        # Modules name more files to fetch, so they are read from the folder that lists them.
+        modules = files if files.has(MODULES_FILE) else base
+        files = adapter.files if adapter else files
         config = files.read_json("config.json")
         family = _family(config, files)
         if config.get("quantization_config"):
             raise ModelError(
-                f"The model '{files.label}' is already quantized (quantization_config), in a form "
+                f"The model '{base.label}' is already quantized (quantization_config), in a form "
                 "that Tolka does not read. Use its float checkpoint, which Tolka quantizes at load."
             )
-        tensors = read_tensors(files)
+        tensors = read_tensors(base)
         description = family.describe(config, tensors)
+        if adapter:
+            merged = adapter.merge(tensors, description, config["model_type"])
+            config = adapter.configure(config)
+            description = family.describe(config, merged)
+        description = with_embedder(description, modules)
         spec, token_ids = description.spec, description.token_ids
-        size = spec.vocabulary_size
-        if size > max((max(tensor.shape, default=0) for tensor in tensors.values()), default=0):
-            raise files.damaged("config.json", f"no weight has rows for its {size} tokens")
-        vocabulary = read_vocabulary(files, size, token_ids)
+        longest = max((max(tensor.shape, default=0) for tensor in tensors.values()), default=0)
+
+        def read_tokens(size: int, *, target: bool) -> Vocabulary:
+            if size > longest:
+                raise files.damaged("config.json", f"no weight has rows for its {size} tokens")
+            return read_vocabulary(files, size, token_ids, config["model_type"], target=target)
+
+        vocabulary = source = read_tokens(spec.vocabulary_size, target=True)
+        if spec.encoder:
+            size = spec.encoder.embedding.tokens.size
+            if size != spec.vocabulary_size or files.has("target_vocab.json"):
+                source = read_tokens(size, target=False)
         start = token_ids.get("decoder_start", -1)
         return Checkpoint(
             files,
@@ -54,7 +68,7 @@ class HuggingFaceReader(Reader):
             spec,
             description.weights,
             vocabulary,
-            source_vocabularies=[vocabulary] if spec.encoder else [],
+            source_vocabularies=[source] if spec.encoder else [],
             decoder_start=vocabulary.tokens[start] if start in range(len(vocabulary)) else None,
             saved_type=_commonest_encoding(tensors),
             config=config,
@@ -62,7 +76,7 @@ class HuggingFaceReader(Reader):
 
 
 def _family(config: Mapping[str, Any], files: ModelFiles) -> Family:
-    model_type, families = str(config["model_type"]), registry().families
+    model_type, families = str(config.get("model_type")), registry().families
     if model_type in families:
         return families[model_type].get()
     near = difflib.get_close_matches(model_type, families)

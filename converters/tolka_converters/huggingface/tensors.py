@@ -15,6 +15,7 @@ from typing import Any
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.weights import Block, Encoding, Weight
+from tolka_converters.huggingface.download import fetch_missing
 from tolka_converters.stored import StoredWeight
 
 SINGLE_FILE = "model.safetensors"
@@ -52,6 +53,7 @@ def read_tensors(files: ModelFiles) -> dict[str, Weight]:
     shards = files.read_json(INDEX_FILE).get("weight_map")
     if not isinstance(shards, dict) or not all(isinstance(s, str) for s in shards.values()):
         raise files.damaged(INDEX_FILE, "it has no weight_map from names to files")
+    fetch_missing(files, set(shards.values()))
     contents = {shard: read_safetensors(files, shard) for shard in sorted(set(shards.values()))}
     for name, shard in shards.items():
         if name not in contents[shard]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
+from tolka_converters.huggingface.legacy_tokens import content, legacy_tokens
 
-SENTENCEPIECE_FILES = ("spiece.model", "tokenizer.model")
 
-
-def read_vocabulary(files: ModelFiles, size: int, token_ids: Mapping[str, int]) -> Vocabulary:
+def read_vocabulary(
+    files: ModelFiles, size: int, token_ids: Mapping[str, int], model_type: str, *, target: bool
+) -> Vocabulary:
     """Exactly `size` tokens, or none for a model without a tokenizer.
 
     Models often have more rows than their tokenizer has tokens. Those get placeholder names.
@@ -21,11 +23,19 @@ def read_vocabulary(files: ModelFiles, size: int, token_ids: Mapping[str, int]) 
     for name in ("special_tokens_map.json", "tokenizer_config.json"):
         settings |= files.read_json(name) if files.has(name) else {}
     try:
-        by_id, own_unk = _tokens_by_id(files, settings)
-        special = {kind: _content(settings.get(f"{kind}_token")) for kind in ("unk", "bos", "eos")}
+        if target and settings.get("separate_vocabs"):
+            by_id = {i: token for token, i in files.read_json("target_vocab.json").items()}
+            own_unk = None
+        else:
+            by_id, own_unk = _tokens_by_id(files, settings, model_type)
+        special = {kind: content(settings.get(f"{kind}_token")) for kind in ("unk", "bos", "eos")}
         if not by_id:
             return Vocabulary([])
         known = max(by_id) + 1
+        if not all(
+            isinstance(token, str) for token in [*by_id.values(), *filter(None, special.values())]
+        ):
+            raise TypeError("a token is not a string")
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise ModelError(
             f"Cannot load the vocabulary of '{files.label}': its tokenizer files are damaged "
@@ -42,11 +52,9 @@ def read_vocabulary(files: ModelFiles, size: int, token_ids: Mapping[str, int]) 
     return Vocabulary(tokens, **special)
 
 
-def _content(token: str | Mapping[str, str] | None) -> str | None:
-    return token["content"] if isinstance(token, Mapping) else token
-
-
-def _tokens_by_id(files: ModelFiles, settings: Mapping[str, Any]) -> tuple[dict[int, str], Any]:
+def _tokens_by_id(
+    files: ModelFiles, settings: Mapping[str, Any], model_type: str
+) -> tuple[dict[int, str], Any]:
     """All tokens, and the unknown token where the tokenizer's model names one."""
     if files.has("tokenizer.json"):
         tokenizer = files.read_json("tokenizer.json")
@@ -57,25 +65,11 @@ def _tokens_by_id(files: ModelFiles, settings: Mapping[str, Any]) -> tuple[dict[
             by_id = {i: token for token, i in model["vocab"].items()}
         by_id |= {token["id"]: token["content"] for token in tokenizer.get("added_tokens", ())}
         return by_id, model.get("unk_token") or by_id.get(model.get("unk_id"))
-    by_id = _legacy_tokens(files)
+    kind = re.sub("[-_]", "", settings.get("tokenizer_class") or model_type).lower()
+    by_id = legacy_tokens(files, settings, kind)
     if files.has("added_tokens.json"):
         by_id |= {i: token for token, i in files.read_json("added_tokens.json").items()}
     added = settings.get("added_tokens_decoder", {})
-    return by_id | {int(i): token["content"] for i, token in added.items()}, None
-
-
-def _legacy_tokens(files: ModelFiles) -> dict[int, str]:
-    if files.has("vocab.json"):
-        return {i: token for token, i in files.read_json("vocab.json").items()}
-    if files.has("vocab.txt"):
-        lines = files.read("vocab.txt").decode("utf-8-sig").removesuffix("\n").split("\n")
-        return {i: line.removesuffix("\r") for i, line in enumerate(lines)}
-    for name in filter(files.has, SENTENCEPIECE_FILES):
-        import sentencepiece
-
-        try:
-            model = sentencepiece.SentencePieceProcessor(model_proto=files.read(name))
-        except RuntimeError:
-            raise files.damaged(name, "it is not a SentencePiece model") from None
-        return {i: model.id_to_piece(i) for i in range(model.get_piece_size())}
-    return {}
+    return by_id | {int(i): token["content"] for i, token in added.items()}, "[UNK]" if files.has(
+        "vocab.txt"
+    ) else None

@@ -1,0 +1,145 @@
+"""The modules that sentence-transformers runs after the Transformer, as a `Readout`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tolka.checkpoint import Description
+from tolka.errors import ModelError
+from tolka.files import ModelFiles
+from tolka.program import Activation
+from tolka.spec import Norm, parse
+from tolka.spec.readout import Dense, Pooling, Readout, UnitLength
+from tolka.weights import Weight, WeightSet
+from tolka_converters.huggingface.download import fetch_missing
+from tolka_converters.huggingface.tensors import read_safetensors
+
+MODULES_FILE = "modules.json"
+_SETTINGS_FILE = "sentence_bert_config.json"
+# Each mode's name, and its flag in older files. Flags are joined in this order.
+_POOLINGS: dict[tuple[str, str], Pooling] = {
+    ("cls", "pooling_mode_cls_token"): "first",
+    ("max", "pooling_mode_max_tokens"): "max",
+    ("mean", "pooling_mode_mean_tokens"): "mean",
+    ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"): "root_mean",
+    ("weightedmean", "pooling_mode_weightedmean_tokens"): "weighted_mean",
+    ("lasttoken", "pooling_mode_lasttoken"): "last",
+}
+_ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
+_FILES = {
+    "Pooling": ("config.json",),
+    "Dense": ("config.json", "model.safetensors"),
+    "LayerNorm": ("config.json", "model.safetensors"),
+    "Normalize": (),
+}
+_REQUIRED: dict[str, tuple[Any, ...]] = {
+    "module_input_name": ("sentence_embedding",),
+    "module_output_name": ("sentence_embedding",),
+    "use_residual": (),
+}
+_REQUIRED_OF_TRANSFORMER: dict[str, tuple[Any, ...]] = {
+    "transformer_task": ("feature-extraction", "sequence-classification"),
+    "module_output_name": ("token_embeddings", "scores"),
+    "modality_config": tuple(
+        {"text": {"method": "forward", "method_output_name": output}}
+        for output in ("last_hidden_state", "logits")
+    ),
+    **dict.fromkeys(["config_args", "config_kwargs", "tokenizer_args", "processor_kwargs"], ()),
+    **dict.fromkeys(["processing_kwargs", "query_length", "document_length"], ()),
+    **dict.fromkeys(["query_expansion", "tokenizer_name_or_path"], ()),
+}
+
+
+def with_embedder(description: Description, files: ModelFiles) -> Description:
+    if not files.has(MODULES_FILE):
+        return description
+    if files.has(_SETTINGS_FILE):
+        _check_settings(files, _SETTINGS_FILE, _REQUIRED_OF_TRANSFORMER)
+    try:
+        if not (modules := _modules(files)):
+            return description
+        fetch_missing(files, [f"{path}/{name}" for kind, path in modules for name in _FILES[kind]])
+        readout = _pooling(files, f"{modules[0][1]}/config.json")
+        layers = [_layer(files, kind, path) for kind, path in modules[1:]]
+    except (KeyError, TypeError, AttributeError) as error:
+        problem = f"it or a module's config.json is not valid ({type(error).__name__}: {error})"
+        raise files.damaged(MODULES_FILE, problem) from None
+    readout = replace(readout, layers=tuple(layer for layer, _ in layers))
+    added = {
+        f"embedder.layers.{index}.{name}": weight
+        for index, (_, weights) in enumerate(layers)
+        for name, weight in weights.items()
+    }
+    weights = WeightSet(dict(description.weights.items()) | added) if added else description.weights
+    return replace(description, spec=replace(description.spec, embedder=readout), weights=weights)
+
+
+def _modules(files: ModelFiles) -> list[tuple[str, str]]:
+    """The kind and folder of each module after the Transformer."""
+    modules = []
+    for index, module in enumerate(files.read_json(MODULES_FILE, list)):
+        package, kind = module["type"].partition(".")[0], module["type"].rpartition(".")[2]
+        allowed = [["Transformer"], ["Pooling"], ["Dense", "LayerNorm", "Normalize"]][min(index, 2)]
+        if package != "sentence_transformers" or kind not in allowed:
+            what = f"the module {module['type']} in place {index}"
+            raise _unsupported(files, MODULES_FILE, f"{what} (only {', '.join(allowed)})")
+        if index == 0 and module["path"]:
+            raise _unsupported(files, MODULES_FILE, f"a Transformer in the folder {module['path']}")
+        modules.append((kind, module["path"]))
+    return modules[1:]
+
+
+def _pooling(files: ModelFiles, name: str) -> Readout:
+    config = files.read_json(name)
+    if chosen := config.get("pooling_mode"):
+        modes = {mode: pooling for (mode, _), pooling in _POOLINGS.items()}
+        chosen = [chosen] if isinstance(chosen, str) else chosen
+    else:
+        modes = {flag: pooling for (_, flag), pooling in _POOLINGS.items()}
+        flags = dict.fromkeys(modes, False) | {"pooling_mode_mean_tokens": True} | config
+        chosen = [flag for flag, on in flags.items() if on and flag.startswith("pooling_mode_")]
+    if unknown := [mode for mode in chosen or ["none"] if mode not in modes]:
+        raise _unsupported(files, name, f"the pooling mode {unknown[0]!r}")
+    pools_prompt = bool(config.get("include_prompt", True))
+    return Readout(tuple(modes[mode] for mode in chosen), pools_prompt=pools_prompt)
+
+
+def _layer(
+    files: ModelFiles, kind: str, path: str
+) -> tuple[Dense | Norm | UnitLength, dict[str, Weight]]:
+    name = f"{path}/config.json"
+    if kind == "Normalize" and not files.has(name):
+        return UnitLength(), {}
+    config = _check_settings(files, name, _REQUIRED)
+    if kind == "Normalize":
+        return UnitLength(), {}
+    tensors = read_safetensors(files, f"{path}/model.safetensors")
+    weights = {key.partition(".")[2]: tensor for key, tensor in tensors.items()}
+    if kind == "LayerNorm":
+        return Norm("layer", 1e-5, bias=True), weights
+    function = config.get("activation_function", "torch.nn.Tanh")
+    activation = function.rpartition(".")[2]
+    if not function.startswith("torch.nn.") or activation not in _ACTIVATIONS:
+        raise _unsupported(files, name, f"the activation {function}")
+    dense = {"width": config["out_features"], "bias": config.get("bias", True)}
+    return parse(Dense, dense | {"activation": Activation[activation.upper()]}), weights
+
+
+def _check_settings(
+    files: ModelFiles, name: str, required: Mapping[str, tuple[Any, ...]]
+) -> Mapping[str, Any]:
+    """The file's content, if each of the `required` keys is unset or has one of its values."""
+    config: Mapping[str, Any] = files.read_json(name)
+    for key, allowed in required.items():
+        if config.get(key) and config[key] not in allowed:
+            raise _unsupported(files, name, f"{key}={config[key]!r}")
+    return config
+
+
+def _unsupported(files: ModelFiles, name: str, what: str) -> ModelError:
+    return ModelError(
+        f"Unsupported model: '{name}' of '{files.label}' asks for {what}, which Tolka does not "
+        f"implement. To run the Transformer alone, use a copy of the folder without {MODULES_FILE}."
+    )
