@@ -230,10 +230,15 @@ def test_reported_attention(tmp_path, layer, heads):
     assert_close(ours.attention, theirs.attention)
 
 
-@pytest.mark.parametrize(("original", "length"), [(3000, 2048), (3000, 2049), (2048, 2049)])
-def test_long_factors_start_where_ctranslate2s_table_grows(tmp_path, original, length):
+@pytest.mark.parametrize("original", [2048, 3000])
+def test_long_factors_start_where_ctranslate2s_table_grows(tmp_path, original):
     lengths = {"original_max_position_embeddings": original, "max_position_embeddings": 9000}
     save(generator(rotary_dim=0, rotary_scaling_type=Scaling.Su, **lengths), tmp_path, LONG_ROPE)
-    ids = np.random.default_rng(0).integers(SIZE, size=(1, length)).tolist()
-    ours, theirs = (engine.forward_batch(ids) for engine in load_both("Generator", tmp_path))
-    assert_close(np.asarray(ours), np.asarray(theirs), 1e-3)
+    prompt = [f"t{i}" for i in np.random.default_rng(0).integers(4, SIZE, 2040)]
+    options = {"min_length": 20, "max_length": 20, "include_prompt_in_result": False}
+    ours, theirs = (
+        engine.generate_batch([prompt], return_scores=True, **options)[0]
+        for engine in load_both("Generator", tmp_path)
+    )
+    assert ours.sequences == theirs.sequences
+    assert_close(ours.scores, theirs.scores)
