@@ -20,13 +20,9 @@ class SpeechModel(Model):
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:
         if checkpoint.family.name != self.family:
             raise ValueError(
-                f"The model '{checkpoint.files.label}' is not a {self._kind} model: "
+                f"The model '{checkpoint.files.label}' is not a {type(self).__name__} model: "
                 f"its family is '{checkpoint.family.name}'"
             )
-
-    @property
-    def _kind(self) -> str:
-        return next(cls for cls in type(self).__mro__ if "family" in vars(cls)).__name__
 
     @property
     def num_workers(self) -> int:
