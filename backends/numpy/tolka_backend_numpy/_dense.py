@@ -34,6 +34,7 @@ ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
     Activation.TANH: np.tanh,
     Activation.SIGMOID: _sigmoid,
     Activation.RELU_SQUARED: lambda x: np.maximum(x, 0) ** 2,
+    Activation.CLAMP: lambda x: np.clip(x, -1, 1),
 }
 
 
@@ -104,14 +105,6 @@ def gather(op: ops.Gather, state: State) -> None:
 
 def depthwise_convolution(op: ops.DepthwiseConvolution, state: State) -> None:
     state[op.output] = (_taps(state, op.x, op.indices) * state.tensors[op.weight]).sum(axis=1)
-
-
-def sequence_norm(op: ops.SequenceNorm, state: State) -> None:
-    x = state[op.x].astype(np.float64)
-    for rows in state.spans(op.offsets):
-        if rows.stop > rows.start:
-            x[rows] = (x[rows] - x[rows].mean(axis=0)) / np.sqrt(x[rows].var(axis=0) + op.epsilon)
-    state[op.output] = x * state.tensors[op.gain] + state.tensors[op.bias]
 
 
 def experts(op: ops.Experts, state: State) -> None:

@@ -30,7 +30,6 @@ _DEFINITIONS: dict[type[ops.Op], Callable[[Any, State], None]] = {
     ops.Norm: _dense.norm,
     ops.Rotary: _attention.rotary,
     ops.Select: _select.select,
-    ops.SequenceNorm: _dense.sequence_norm,
     ops.Sinusoid: _attention.sinusoid,
     ops.Store: _attention.store,
 }

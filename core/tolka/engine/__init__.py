@@ -4,10 +4,11 @@ from tolka.engine.engine import Engine, Placement, wait
 from tolka.engine.loading import read_checkpoint
 from tolka.engine.model import Model
 from tolka.engine.runner import Runner, check_sequence, offsets_of, pack_sequences
-from tolka.engine.task import Answer, Query, Source, Task, non_finite_result
+from tolka.engine.task import Answer, DeferredSource, Query, Source, Task, non_finite_result
 
 __all__ = [
     "Answer",
+    "DeferredSource",
     "Engine",
     "Model",
     "Placement",

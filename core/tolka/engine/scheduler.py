@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tolka.engine.kv import SLOT_BYTES, History, PagePool
 from tolka.engine.runner import Runner, check_sequence, offsets_of, pack_sequences
-from tolka.engine.task import Answer, Query, Source, Task
+from tolka.engine.task import Answer, DeferredSource, Query, Source, Task
 from tolka.program import PAGE_SLOTS, Cache
 
 PROMPT_ROWS_PER_STEP = 256
@@ -134,7 +134,11 @@ class Scheduler:
     def _encode(self, group: list[_Running]) -> None:
         assert self._memory_cache
         sources = [running.task.source for running in group]
-        encoded = [source for source in sources if isinstance(source, np.ndarray)]
+        encoded = [
+            source.encode(self._runner) if isinstance(source, DeferredSource) else source
+            for source in sources
+            if isinstance(source, DeferredSource | np.ndarray)
+        ]
         if raw := [source for source in sources if isinstance(source, Mapping)]:
             encoded.append(self._runner.run("encoder", pack_sequences(raw), ["hidden"])["hidden"])
         in_order = sorted(group, key=lambda running: isinstance(running.task.source, Mapping))

@@ -4,16 +4,30 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.engine.runner import Runner
 from tolka.errors import NumericalError
 from tolka.program.ops import Edit
 
-Source = Mapping[str, Sequence[int]] | NDArray[np.float32]
+
+@dataclass(frozen=True)
+class DeferredSource:
+    """An encoder's output of `length` rows, which `encode` computes when the task starts."""
+
+    length: int
+    encode: Callable[[Runner], NDArray[np.float32]]
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Source = Mapping[str, Sequence[int]] | NDArray[np.float32] | DeferredSource
 """An encoder's inputs by name (`ids` and any features), or its output."""
 
 LogitsFilter = Callable[[NDArray[np.float32]], None]

@@ -176,12 +176,6 @@ class Builder:
         _require(weight.shape == (indices.width, x.width), f"{weight} is not [taps, channels]")
         return self.append(ops.DepthwiseConvolution(_like(indices, x.width), x, indices, weight))
 
-    def sequence_norm(
-        self, x: Value, offsets: Value, gain: Weight, bias: Weight, *, epsilon: float
-    ) -> Value:
-        _require(gain.shape == bias.shape == (x.width,), f"{gain} is not {x.width} wide")
-        return self.append(ops.SequenceNorm(_like(x), x, offsets, epsilon, gain, bias))
-
     def experts(
         self,
         x: Value,

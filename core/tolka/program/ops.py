@@ -29,6 +29,8 @@ class Activation(IntEnum):
     TANH = 6
     SIGMOID = 7
     RELU_SQUARED = 8
+    CLAMP = 9
+    """To the range from -1 to 1."""
 
 
 class Edit(IntEnum):
@@ -258,18 +260,6 @@ class DepthwiseConvolution(Op):
     x: Value
     indices: Value
     weight: Weight
-
-
-@dataclass(frozen=True, eq=False)
-class SequenceNorm(Op):
-    """Standardise each column over the rows of each sequence, then apply `gain` and `bias`."""
-
-    output: Value
-    x: Value
-    offsets: Value
-    epsilon: float
-    gain: Weight
-    bias: Weight
 
 
 @dataclass(frozen=True, eq=False)

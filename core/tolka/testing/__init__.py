@@ -3,6 +3,7 @@
 The family checks need `torch` and `transformers`.
 """
 
+from tolka.testing.backends import CONFORMANCE_CASES, check_op
 from tolka.testing.families import (
     check_family,
     check_setting_matters,
@@ -10,4 +11,11 @@ from tolka.testing.families import (
     step_by_step_logits,
 )
 
-__all__ = ["check_family", "check_setting_matters", "save_random_model", "step_by_step_logits"]
+__all__ = [
+    "CONFORMANCE_CASES",
+    "check_family",
+    "check_op",
+    "check_setting_matters",
+    "save_random_model",
+    "step_by_step_logits",
+]

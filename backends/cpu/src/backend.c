@@ -1,0 +1,31 @@
+/* The library's one exported symbol. */
+#include "platform.h"
+#include "step.h"
+#include "weights.h"
+
+static tolka_status probe(tolka_capabilities *capabilities) {
+  const kernel_table *table;
+  TRY(choose_kernels(&table, &capabilities->reason));
+  capabilities->instruction_set = table->name;
+  capabilities->device_count = 1;
+  return TOLKA_OK;
+}
+
+TOLKA_EXPORT const tolka_backend *tolka_backend_table(void) {
+  static const tolka_backend table = {
+      .abi_version = TOLKA_ABI_VERSION,
+      .last_error = last_error,
+      .probe = probe,
+      .create_model = create_model,
+      .destroy_model = destroy_model,
+      .create_session = create_session,
+      .destroy_session = destroy_session,
+      .create_weight = create_weight,
+      .write_weight = write_weight,
+      .reserve = reserve_cache,
+      .compile = compile_step,
+      .destroy_step = destroy_step,
+      .run = run_step,
+  };
+  return &table;
+}

@@ -1,0 +1,86 @@
+/* Exact int8 products of unsigned weights and signed activations.
+ *
+ * Without VNNI, x86 adds two neighbouring products in 16 bits and saturates. Weights reach 255, so
+ * that is safe only while two neighbouring activations sum to at most 128 in magnitude. After the
+ * rotation about one quad in twenty breaks this. `summarize` halves such a quad and lists the other
+ * half as a spill, which a tile adds after its main loop. So the loop has no extra instruction, and
+ * the result is the same integer as with VNNI. */
+
+enum { QUAD_BYTES = PANEL * QUAD };
+
+static void summarize(row_summary *summary, int8_t *row, int32_t count) {
+  ints sums = {0};
+  int32_t spills = 0;
+  for (int32_t start = 0; start < count; start += QUAD * LANES) {
+    ints quads = (ints)load(row + start);
+    sums = dot_quads(sums, splat_int(0x01010101), quads);
+#if INT8_SATURATES
+    for (uint32_t large = quads_above(quads, 128); large; large &= large - 1) {
+      int32_t column = start + QUAD * __builtin_ctz(large);
+      int8_t half[QUAD];
+      for (int i = 0; i < QUAD; i++) {
+        half[i] = (int8_t)(row[column + i] >> 1);
+        row[column + i] = (int8_t)(row[column + i] - half[i]);
+      }
+      summary->spills[spills].column = column;
+      memcpy(&summary->spills[spills++].quad, half, QUAD);
+    }
+#endif
+  }
+  summary->sum = sum_int_lanes(sums);
+  summary->spill_count = spills;
+}
+
+INLINE ints splat_quad(const void *memory) {
+  int32_t quad;
+  memcpy(&quad, memory, QUAD);
+  return splat_int(quad);
+}
+
+INLINE void int8_tile(const int rows, tile output, const char *a, int64_t a_stride,
+                      const row_summary *summaries, const char *panel, int32_t depth,
+                      const float *scales, prefetcher ahead) {
+  ints sums[INT8_TILE_ROWS][PANEL_VECTORS];
+  UNROLLED for (int i = 0; i < rows; i++)
+    UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
+      sums[i][j] = splat_int(-INT8_OFFSET * summaries[i].sum);
+  for (int64_t start = 0; start < depth; start += 2 * QUAD)
+    UNROLLED for (int64_t k = start; k < start + 2 * QUAD; k += QUAD) {
+      ints weights[PANEL_VECTORS];
+      prefetch_step(&ahead, QUAD_BYTES);
+      UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
+        weights[j] = (ints)load(panel + k * PANEL + j * sizeof(ints));
+      UNROLLED for (int i = 0; i < rows; i++) {
+        ints x = splat_quad(a + i * a_stride + k);
+        UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
+          sums[i][j] = dot_quads(sums[i][j], weights[j], x);
+      }
+    }
+  UNROLLED for (int i = 0; i < rows; i++) {
+    const spill *next = summaries[i].spills, *end = next + summaries[i].spill_count;
+    for (; INT8_SATURATES && next < end; next++)
+      UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) {
+        ints weights = (ints)load(panel + (int64_t)next->column * PANEL + j * sizeof(ints));
+        sums[i][j] = dot_quads(sums[i][j], weights, splat_int(next->quad));
+      }
+    UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
+      store(output.data + i * output.stride + j * LANES,
+            to_floats(sums[i][j]) * load(scales + j * LANES) * summaries[i].scale);
+  }
+}
+
+static void multiply_int8(tile output, packed_rows rows, const tolka_weight *matrix,
+                          int32_t first_panel, int32_t panels) {
+  int32_t tiles = (int32_t)divide_up(rows.count, INT8_TILE_ROWS);
+  for (int64_t p = first_panel; p < first_panel + panels; p++, output.data += PANEL) {
+    const char *panel = matrix->data + p * matrix->panel_bytes;
+    for (int32_t t = 0, row = 0, height; t < tiles; t++, row += height) {
+      height = (rows.count - row) / (tiles - t);
+      tile part = {output.data + row * output.stride, output.stride};
+      prefetcher ahead = prefetcher_for(panel, matrix->panel_bytes, QUAD_BYTES, t, tiles);
+      WITH_CONSTANT_ROWS(height, INT8_TILE_ROWS, int8_tile, part, rows.data + row * rows.stride,
+                         rows.stride, rows.summaries + row, panel, matrix->depth,
+                         matrix->scales + p * PANEL, ahead)
+    }
+  }
+}

@@ -1,0 +1,41 @@
+/* Compiled once for each instruction set, with KERNELS naming the table and SIMD its header. */
+#include "kernels.h"
+
+#include <math.h>
+
+#include "simd.h"
+
+/* Each part builds on those before it. */
+/* clang-format off */
+#include "functions.inc"
+#include "rows.inc"
+#include "quantize.inc"
+#include "gemm.inc"
+#include "gemm_float.inc"
+#include "gemm_int8.inc"
+#include "attention.inc"
+#include "select.inc"
+/* clang-format on */
+
+const kernel_table KERNELS = {
+    .name = ISA_NAME,
+    .panel_width = PANEL,
+    .multiply_floats = multiply_floats,
+    .multiply_int8 = multiply_int8,
+    .finish = finish,
+    .rotate_blocks = rotate_blocks,
+    .round_to_int8 = round_to_int8,
+    .summarize = summarize,
+    .decode = decode,
+    .normalize = normalize,
+    .activate = activate,
+    .add_scaled = add_scaled,
+    .add_product = add_product,
+    .rotary = rotary,
+    .score = score,
+    .exponentiate = exponentiate,
+    .mix = mix,
+    .top = top,
+    .sum_exp = sum_exp,
+    .sum_from = sum_from,
+};

@@ -1,0 +1,109 @@
+/* The kernels of one instruction set. Each runs on one thread, on operands already checked.
+ *
+ * A kernel's result for one row never depends on the other rows or on where a tile begins: every
+ * sum runs in one fixed order. That is what makes results independent of batching and threads. */
+#ifndef TOLKA_KERNELS_H
+#define TOLKA_KERNELS_H
+
+#include "../common.h"
+#include "tolka_backend.h"
+
+enum {
+  MAX_LANES = 16,
+  MAX_PANEL = 64,
+  QUAD = 4,          /* int8 products are summed four at a time. */
+  INT8_OFFSET = 128, /* Packed int8 weights are unsigned: this is their zero. */
+  KEY_TILE = 2 * MAX_LANES
+};
+
+/* A packed matrix is a run of panels, each with `panel_width` outputs. Within a panel, floats and
+ * int16 lie as [depth][output], and int8 as [depth / QUAD][output][QUAD]. */
+struct tolka_weight {
+  tolka_weight_layout layout;
+  int32_t depth; /* The columns, with padding. */
+  int64_t panel_bytes;
+  char *data;
+  float *scales; /* Of integer matrices, per output. */
+};
+
+/* Half of a quad of activations that was too large to multiply whole. See gemm_int8.inc. */
+typedef struct {
+  int32_t column;
+  int32_t quad;
+} spill;
+
+typedef struct {
+  float scale;
+  int32_t sum;
+  int32_t spill_count;
+  spill *spills; /* With room for every quad of the row. */
+} row_summary;
+
+/* The left side of a product: floats, or int8 with a summary of each row. */
+typedef struct {
+  const char *data;
+  int64_t stride; /* In bytes. */
+  const row_summary *summaries;
+  int32_t count;
+} packed_rows;
+
+typedef struct {
+  float *data;
+  int64_t stride;
+} tile;
+
+/* `output = activation(product + bias) * (gate + gate_bias) + residual`, skipping what is NULL. */
+typedef struct {
+  tile output, product, gate, residual;
+  const float *bias, *gate_bias;
+  tolka_activation activation;
+} epilogue;
+
+typedef struct {
+  const char *name;
+  int32_t panel_width;
+
+  /* Products of `rows` with some panels. All of each panel's outputs are written. */
+  void (*multiply_floats)(tile output, packed_rows rows, const tolka_weight *matrix,
+                          int32_t first_panel, int32_t panels);
+  void (*multiply_int8)(tile output, packed_rows rows, const tolka_weight *matrix,
+                        int32_t first_panel, int32_t panels);
+  void (*finish)(const epilogue *parts, int32_t rows, int32_t columns);
+
+  /* Pad `x` with zeros to whole blocks, rotate it, and return the largest magnitude. */
+  float (*rotate_blocks)(float *output, const float *x, int32_t count);
+  /* Round rotated values to multiples of `peak / 127`, which is returned. */
+  float (*round_to_int8)(int8_t *output, const float *x, int32_t count, float peak);
+  void (*summarize)(row_summary *summary, int8_t *row, int32_t count);
+  /* Returns the largest magnitude, which is NaN if any value is. */
+  float (*decode)(float *output, const void *data, tolka_encoding encoding, int32_t count,
+                  float scale);
+
+  void (*normalize)(float *output, const float *x, int32_t count, const tolka_normalization *norm);
+  void (*activate)(float *output, const float *x, int32_t count, tolka_activation activation,
+                   float input_scale, float output_scale);
+  void (*add_scaled)(float *output, const float *a, const float *b, float scale, int32_t count);
+  void (*add_product)(float *sum, const float *a, const float *b, int32_t count);
+  void (*rotary)(float *output, const float *x, int32_t count, const float *angles, int32_t pairs,
+                 int32_t head_width, bool interleaved);
+
+  /* Rows of `scores` have room for KEY_TILE more keys, and `work` for KEY_TILE padded keys. */
+  void (*score)(tile scores, tile queries, int32_t rows, const float *const *keys, int32_t count,
+                int32_t width, float *work);
+  /* Turns scores into weights that still need dividing by the sum, which is returned. It may
+   * write zeros to MAX_LANES more. */
+  float (*exponentiate)(float *scores, int32_t count);
+  void (*mix)(tile output, tile weights, int32_t rows, const float *const *values, int32_t count,
+              int32_t width);
+
+  /* The `k` largest, in order, with the lower index first among equals. */
+  void (*top)(int32_t *indices, float *values, int32_t k, const float *x, int32_t count);
+  /* The sum of `exp((x - shift) * scale)`. The terms go to `output`, unless it is NULL. */
+  float (*sum_exp)(float *output, const float *x, int32_t count, float shift, float scale);
+  /* The sum of those `weights`, or of ones if it is NULL, whose `x` is at least `threshold`. */
+  float (*sum_from)(const float *weights, const float *x, int32_t count, float threshold);
+} kernel_table;
+
+tolka_status choose_kernels(const kernel_table **table, const char **reason);
+
+#endif

@@ -1,0 +1,93 @@
+/* Between floats and the other encodings. */
+
+enum { BLOCK_VECTORS = TOLKA_ROTATION_BLOCK / LANES };
+
+INLINE int item_bytes(tolka_encoding encoding) {
+  return encoding == TOLKA_FLOAT32 ? 4 : encoding == TOLKA_INT8 ? 1 : 2;
+}
+
+INLINE floats load_encoded(const char *memory, tolka_encoding encoding) {
+  switch (encoding) {
+    case TOLKA_FLOAT32: return load(memory);
+    case TOLKA_FLOAT16: return load_float16(memory);
+    case TOLKA_BFLOAT16: return (floats)((words)load_int16(memory) << 16);
+    case TOLKA_INT16: return to_floats(load_int16(memory));
+    case TOLKA_INT8: break;
+  }
+  int16_t wide[LANES];
+  for (int i = 0; i < LANES; i++) wide[i] = (int8_t)memory[i];
+  return to_floats(load_int16(wide));
+}
+
+static float decode(float *output, const void *data, tolka_encoding encoding, int32_t count,
+                    float scale) {
+  const char *memory = data;
+  char last[sizeof(floats)];
+  int bytes = item_bytes(encoding);
+  ints peak = {0};
+  for (int32_t i = 0; i < count; i += LANES, memory += LANES * bytes) {
+    if (count - i < LANES) memory = memcpy(memset(last, 0, sizeof last), memory, (count - i) * bytes);
+    floats values = load_encoded(memory, encoding) * scale;
+    peak = track_peak(peak, values);
+    store_some(output + i, values, count - i);
+  }
+  return peak_of(peak);
+}
+
+#define BUTTERFLY_SIGN(i, distance) ((i) & (distance) ? -1.0f : 1.0f)
+
+/* The fast Walsh-Hadamard transform: within each vector first, then between the vectors. */
+INLINE void rotate_block(floats x[BLOCK_VECTORS]) {
+  UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {
+    x[i] *= 0.125f;
+#define STEP(distance)                                                    \
+  x[i] = multiply_add(x[i], (floats){EACH_LANE(BUTTERFLY_SIGN, distance)}, \
+                      SHUFFLE(x[i], x[i], PARTNER, distance));
+    EACH_DISTANCE(STEP)
+#undef STEP
+  }
+  UNROLLED for (int level = 0; level < __builtin_ctz(BLOCK_VECTORS); level++)
+    UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {
+      if (i >> level & 1) continue;
+      floats a = x[i], b = x[i | 1 << level];
+      x[i] = a + b;
+      x[i | 1 << level] = a - b;
+    }
+}
+
+static float rotate_blocks(float *output, const float *x, int32_t count) {
+  _Static_assert(TOLKA_ROTATION_BLOCK == 64, "the factor 0.125 makes the rotation orthonormal");
+  ints peak = {0};
+  for (int32_t start = 0; start < count; start += TOLKA_ROTATION_BLOCK) {
+    const float *source = x + start;
+    float last[TOLKA_ROTATION_BLOCK];
+    if (count - start < TOLKA_ROTATION_BLOCK)
+      source = memcpy(memset(last, 0, sizeof last), source, (count - start) * sizeof(float));
+    floats block[BLOCK_VECTORS];
+    UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) block[i] = load(source + i * LANES);
+    rotate_block(block);
+    UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {
+      peak = track_peak(peak, block[i]);
+      store(output + start + i * LANES, block[i]);
+    }
+  }
+  return peak_of(peak);
+}
+
+static float round_to_int8(int8_t *output, const float *x, int32_t count, float peak) {
+  /* A row that is zero, tiny or not finite rounds to zeros. Its scale still carries any NaN. */
+  if (!(peak > 1e-30f && peak < INFINITY)) {
+    memset(output, 0, count);
+    return peak / 127;
+  }
+  floats inverse = splat(127 / peak);
+  for (int32_t start = 0; start < count; start += QUAD * LANES) {
+    ints rounded[QUAD];
+    UNROLLED for (int i = 0; i < QUAD; i++) {
+      floats shifted = multiply_add(load(x + start + i * LANES), inverse, splat(ROUNDER));
+      rounded[i] = (ints)shifted - (ints)splat(ROUNDER);
+    }
+    store_low_bytes(output + start, rounded);
+  }
+  return peak / 127;
+}

@@ -1,0 +1,59 @@
+/* Passes over a row of logits. */
+
+/* Put a candidate in its place among the first `last + 1`, over the one at `last`. */
+INLINE void insert(int32_t *indices, float *values, int32_t last, int32_t index, float value) {
+  for (; last > 0 && value > values[last - 1]; last--) {
+    values[last] = values[last - 1];
+    indices[last] = indices[last - 1];
+  }
+  values[last] = value;
+  indices[last] = index;
+}
+
+static void top(int32_t *indices, float *values, int32_t k, const float *x, int32_t count) {
+  enum { STRETCH = 4 * LANES };
+  for (int32_t i = 0; i < k; i++) insert(indices, values, i, i, x[i]);
+  for (int32_t start = k; start < count; start += STRETCH) {
+    const float *next = x + start;
+    if (start + STRETCH <= count) {
+      floats peak = larger(larger(load(next), load(next + LANES)),
+                           larger(load(next + 2 * LANES), load(next + 3 * LANES)));
+      if (!any_greater(peak, splat(values[k - 1]))) continue;
+    }
+    for (int32_t i = start; i < count && i < start + STRETCH; i++)
+      if (x[i] > values[k - 1]) insert(indices, values, k - 1, i, x[i]);
+  }
+}
+
+/* Long sums are made of short ones, so that small terms are not lost against a large total. */
+enum { SHORT_SUM = 64 * LANES };
+
+static float sum_exp(float *output, const float *x, int32_t count, float shift, float scale) {
+  double total = 0;
+  int32_t whole = count / LANES * LANES;
+  for (int32_t start = 0; start < whole; start += SHORT_SUM) {
+    floats sum = {0};
+    for (int32_t i = start, end = (int32_t)least(whole, start + SHORT_SUM); i < end; i += LANES) {
+      floats term = exp_bounded((load(x + i) - shift) * scale);
+      if (output) store(output + i, term);
+      sum += term;
+    }
+    total += sum_lanes(sum);
+  }
+  floats term = exp_bounded((load_some(x + whole, count - whole) - shift) * scale);
+  if (output) store_some(output + whole, term, count - whole);
+  return (float)(total + sum_lanes(where(lanes_below(count - whole), term, splat(0))));
+}
+
+static float sum_from(const float *weights, const float *x, int32_t count, float threshold) {
+  double total = 0;
+  for (int32_t start = 0; start < count; start += SHORT_SUM) {
+    floats sum = {0};
+    for (int32_t i = start, end = (int32_t)least(count, start + SHORT_SUM); i < end; i += LANES) {
+      ints counted = (load_some(x + i, count - i) >= threshold) & lanes_below(count - i);
+      sum += where(counted, weights ? load_some(weights + i, count - i) : splat(1), splat(0));
+    }
+    total += sum_lanes(sum);
+  }
+  return (float)total;
+}

@@ -1,0 +1,45 @@
+/* AVX2 with FMA and F16C: 16 registers of eight lanes. */
+#include <immintrin.h>
+
+#define ISA_NAME "AVX2"
+#define INT8_SATURATES 1
+enum { PANEL_VECTORS = 2, FLOAT_TILE_ROWS = 6, INT8_TILE_ROWS = 4 };
+
+INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE floats larger(floats a, floats b) { return _mm256_max_ps(a, b); }
+INLINE floats smaller(floats a, floats b) { return _mm256_min_ps(a, b); }
+INLINE ints larger_ints(ints a, ints b) { return (ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+INLINE bool any_greater(floats a, floats b) { return _mm256_movemask_ps((floats)(a > b)); }
+
+INLINE floats load_first(const float *memory, int32_t count) {
+  return _mm256_maskload_ps(memory, (__m256i)lanes_below(count));
+}
+INLINE void store_first(float *memory, floats x, int32_t count) {
+  _mm256_maskstore_ps(memory, (__m256i)lanes_below(count), x);
+}
+
+INLINE ints load_int16(const void *memory) {
+  return (ints)_mm256_cvtepi16_epi32(_mm_loadu_si128(memory));
+}
+INLINE floats load_float16(const void *memory) { return _mm256_cvtph_ps(_mm_loadu_si128(memory)); }
+
+INLINE void store_low_bytes(int8_t *memory, const ints x[QUAD]) {
+  __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
+                                     _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+  __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  store(memory, (floats)_mm256_permutevar8x32_epi32(bytes, order));
+}
+
+INLINE ints dot_quads(ints sum, ints a, ints b) {
+  __m256i pairs = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+  /* In assembly, or the compiler reorders the sums and runs out of registers. */
+  __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+  return sum;
+}
+
+/* A bit for each quad that has a pair of neighbours whose sum exceeds `limit` in magnitude. */
+INLINE uint32_t quads_above(ints quads, int16_t limit) {
+  __m256i sums = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)quads));
+  return _mm256_movemask_ps(
+      (floats)((ints)_mm256_cmpgt_epi16(sums, _mm256_set1_epi16(limit)) != 0));
+}

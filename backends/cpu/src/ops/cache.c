@@ -1,0 +1,72 @@
+#include "cache.h"
+
+tolka_status open_cache(const tolka_session *session, const tolka_step *step,
+                        const tolka_cache_layer *layer, int32_t rows, cache_view *cache) {
+  view row_offsets = ints_in(step, layer->row_offsets), slots = ints_in(step, layer->slots);
+  view slot_offsets = ints_in(step, layer->slot_offsets);
+  REQUIRE_SHAPES(layer->store > 0 && layer->offset >= 0 && layer->heads > 0 &&
+                 layer->head_width > 0);
+  REQUIRE_SHAPES(same_shape(row_offsets, slot_offsets) && slots.width == 1 && slots.stride == 1);
+  kv_cache store = {0};
+  if (layer->store <= session->cache_count) store = session->caches[layer->store - 1];
+  REQUIRE_SHAPES(!store.page_count ||
+                 (int64_t)layer->heads * layer->head_width <= (store.width - layer->offset) / 2);
+  TRY(check_offsets(row_offsets, rows));
+  TRY(check_offsets(slot_offsets, slots.rows));
+  TRY(check_indices(slots, 0, (int64_t)store.page_count * TOLKA_PAGE_SLOTS));
+  *cache = (cache_view){store.pages,          row_offsets.ints,
+                        slot_offsets.ints,    slots.ints,
+                        row_offsets.rows - 1, layer->heads,
+                        layer->head_width,    (int64_t)layer->offset * TOLKA_PAGE_SLOTS};
+  return TOLKA_OK;
+}
+
+int32_t sequence_of(const cache_view *cache, int64_t row) {
+  int32_t low = 0, high = cache->sequences;
+  while (high - low > 1) {
+    int32_t middle = low + (high - low) / 2;
+    *(cache->row_offsets[middle] <= row ? &low : &high) = middle;
+  }
+  return low;
+}
+
+void list_entries(const cache_view *layer, int32_t sequence, int32_t head, int32_t first,
+                  int32_t end, const float **keys, const float **values) {
+  const cache_view cache = *layer; /* A copy, which the stores below cannot change. */
+  const int32_t *slots = cache.slots + cache.slot_offsets[sequence];
+  for (int32_t entry = first; entry < end; entry++) {
+    const float *key = *keys++ = key_in(&cache, slots[entry], head);
+    *values++ = key + value_distance(&cache);
+  }
+}
+
+typedef struct {
+  cache_view cache;
+  view keys, values;
+} store_job;
+
+static void store_row(const void *argument, int64_t row, int thread) {
+  (void)thread;
+  const store_job *job = argument;
+  const cache_view *cache = &job->cache;
+  int32_t next = sequence_of(cache, row) + 1, width = cache->head_width;
+  int32_t slot = cache->slots[cache->slot_offsets[next] - (cache->row_offsets[next] - row)];
+  for (int64_t head = 0; head < cache->heads; head++) {
+    float *key = key_in(cache, slot, head);
+    memcpy(key, row_of(job->keys, row) + head * width, width * sizeof(float));
+    memcpy(key + value_distance(cache), row_of(job->values, row) + head * width,
+           width * sizeof(float));
+  }
+}
+
+OP(store, tolka_store) {
+  store_job job = {.keys = floats_in(step, op->keys), .values = floats_in(step, op->values)};
+  TRY(open_cache(session, step, &op->cache, job.keys.rows, &job.cache));
+  REQUIRE_SHAPES(same_shape(job.keys, job.values) &&
+                 job.keys.width == (int64_t)job.cache.heads * job.cache.head_width);
+  for (int32_t i = 0; i < job.cache.sequences; i++)
+    REQUIRE(job.cache.row_offsets[i + 1] - job.cache.row_offsets[i] <= entry_count(&job.cache, i),
+            "A sequence has more new rows than slots");
+  for_each_row(session, job.keys.rows, 2 * job.keys.width, store_row, &job);
+  return TOLKA_OK;
+}

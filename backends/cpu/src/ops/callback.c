@@ -1,0 +1,17 @@
+/* Hand an op to the host. */
+#include "ops.h"
+
+OP(callback, tolka_callback) {
+  int32_t count = op->arguments.count;
+  REQUIRE_SHAPES(op->function && count > 0);
+  TRY(scratch_reserve(&session->shared, (count + (size_t)1) * sizeof(tolka_buffer)));
+  tolka_buffer *buffers = (tolka_buffer *)session->shared.data;
+  for (int32_t i = 0; i <= count; i++) {
+    tolka_operand operand = i < count ? op->arguments.items[i] : op->output;
+    view matrix = floats_in(step, operand);
+    if (matrix.rows < 0) matrix = ints_in(step, operand);
+    REQUIRE_SHAPES(matrix.rows >= 0);
+    buffers[i] = (tolka_buffer){matrix.floats, matrix.rows, matrix.width, matrix.stride};
+  }
+  return op->function(buffers) ? fail(TOLKA_CALLBACK_FAILED, "A callback failed") : TOLKA_OK;
+}

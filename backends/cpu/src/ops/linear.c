@@ -1,0 +1,150 @@
+/* A product in two passes: prepare the rows (norm, rotation, rounding), then multiply tiles. */
+#include "ops.h"
+
+enum {
+  /* A block of prepared rows stays in the second-level cache while the weights stream past. */
+  BLOCK_BYTES = 160 << 10,
+  FEWEST_BLOCK_ROWS = 48,
+  MOST_BLOCK_ROWS = 256,
+  /* Tiles of every instruction set divide this. */
+  BLOCK_ROW_MULTIPLE = 12,
+  /* Products below this many multiplications are over before another thread could join in. */
+  SMALLEST_SHARED_PRODUCT = 1 << 16
+};
+
+typedef struct {
+  tolka_session *session;
+  const tolka_linear *op;
+  view output, x, residual;
+  char *prepared;
+  int64_t prepared_stride;
+  row_summary *summaries;
+  spill *spills;
+  int32_t block_rows, panels, column_tasks;
+} linear_job;
+
+static void prepare_row(const void *argument, int64_t row, int thread) {
+  const linear_job *job = argument;
+  const kernel_table *kernels = job->session->kernels;
+  const tolka_normalization *norm = &job->op->norm;
+  const float *x = row_of(job->x, row);
+  char *prepared = job->prepared + row * job->prepared_stride;
+  if (!job->summaries) {
+    kernels->normalize((float *)prepared, x, job->x.width, norm);
+    return;
+  }
+  float *work = (float *)thread_memory(job->session, thread);
+  if (norm->width) kernels->normalize(work, x, job->x.width, norm);
+  float peak = kernels->rotate_blocks(work, norm->width ? work : x, job->x.width);
+  int32_t depth = job->op->weight->depth;
+  row_summary *summary = &job->summaries[row];
+  summary->scale = kernels->round_to_int8((int8_t *)prepared, work, depth, peak);
+  summary->spills = job->spills + row * (depth / QUAD + 8);
+  kernels->summarize(summary, (int8_t *)prepared, depth);
+}
+
+static tolka_status prepare(linear_job *job) {
+  tolka_session *session = job->session;
+  int64_t rows = job->x.rows, depth = job->op->weight->depth;
+  bool is_int8 = job->op->weight->layout.encoding == TOLKA_INT8;
+  if (!is_int8 && !job->op->norm.width) {
+    job->prepared = (char *)job->x.floats;
+    job->prepared_stride = job->x.stride * sizeof(float);
+    return TOLKA_OK;
+  }
+  job->prepared_stride = padded_bytes(is_int8 ? depth : 4 * depth);
+  size_t size = 0;
+  place(&size, rows * job->prepared_stride);
+  size_t summaries = place(&size, is_int8 * rows * sizeof(row_summary));
+  size_t spills = place(&size, is_int8 * rows * (depth / QUAD + 8) * sizeof(spill));
+  TRY(scratch_reserve(&session->shared, size));
+  job->prepared = session->shared.data;
+  if (is_int8) {
+    job->summaries = (row_summary *)(session->shared.data + summaries);
+    job->spills = (spill *)(session->shared.data + spills);
+  }
+  for_each_row(session, job->x.rows, 2 * depth, prepare_row, job);
+  return TOLKA_OK;
+}
+
+static void multiply_tile(const void *argument, int32_t task, int thread) {
+  const linear_job *job = argument;
+  const tolka_linear *op = job->op;
+  const kernel_table *kernels = job->session->kernels;
+  int64_t row = task / job->column_tasks * (int64_t)job->block_rows;
+  int64_t part = task % job->column_tasks;
+  int32_t first = (int32_t)(job->panels * part / job->column_tasks);
+  int32_t panels = (int32_t)(job->panels * (part + 1) / job->column_tasks) - first;
+  int32_t column = first * kernels->panel_width, padded = panels * kernels->panel_width;
+  int32_t columns = (int32_t)least(padded, job->output.width - column);
+  packed_rows rows = {job->prepared + row * job->prepared_stride, job->prepared_stride,
+                      job->summaries ? job->summaries + row : NULL,
+                      (int32_t)least(job->block_rows, job->x.rows - row)};
+  void (*multiply)(tile, packed_rows, const tolka_weight *, int32_t, int32_t) =
+      job->summaries ? kernels->multiply_int8 : kernels->multiply_floats;
+
+  epilogue parts = {.output = {row_of(job->output, row) + column, job->output.stride},
+                    .product = {(float *)thread_memory(job->session, thread), MAX_PANEL},
+                    .activation = op->activation};
+  if (!op->bias && !op->activation && !op->gate && !job->residual.floats && columns == padded) {
+    multiply(parts.output, rows, op->weight, first, panels);
+    return;
+  }
+  multiply(parts.product, rows, op->weight, first, panels);
+  if (op->gate) {
+    parts.gate = (tile){parts.product.data + job->block_rows * MAX_PANEL, MAX_PANEL};
+    multiply(parts.gate, rows, op->gate, first, panels);
+  }
+  if (op->bias) parts.bias = floats_of(op->bias) + column;
+  if (op->gate_bias) parts.gate_bias = floats_of(op->gate_bias) + column;
+  if (job->residual.floats)
+    parts.residual = (tile){row_of(job->residual, row) + column, job->residual.stride};
+  kernels->finish(&parts, rows.count, columns);
+}
+
+static int32_t choose_block_rows(int32_t rows, const tolka_weight *matrix) {
+  int64_t row_bytes = matrix->depth * (matrix->layout.encoding == TOLKA_INT8 ? 1 : 4);
+  int64_t blocks =
+      divide_up(rows, clamp(BLOCK_BYTES / row_bytes, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS));
+  return (int32_t)round_up(divide_up(rows, blocks), BLOCK_ROW_MULTIPLE);
+}
+
+tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
+                          view residual) {
+  int32_t width = output.width;
+  REQUIRE_SHAPES(has_shape(output, x.rows, width) && is_matrix(op->weight, width, x.width));
+  REQUIRE_SHAPES(!op->gate || (is_matrix(op->gate, width, x.width) &&
+                               (op->gate->layout.encoding == TOLKA_INT8) ==
+                                   (op->weight->layout.encoding == TOLKA_INT8)));
+  REQUIRE_SHAPES(is_vector_or_absent(op->bias, width) && is_vector_or_absent(op->gate_bias, width));
+  REQUIRE_SHAPES(!op->norm.width || norm_fits(&op->norm, x.width));
+  REQUIRE_SHAPES(!op->residual.value || same_shape(residual, output));
+  if (!x.rows) return TOLKA_OK;
+
+  int32_t panel = session->kernels->panel_width;
+  linear_job job = {session,
+                    op,
+                    output,
+                    x,
+                    residual,
+                    .block_rows = choose_block_rows(x.rows, op->weight),
+                    .panels = (int32_t)divide_up(width, panel)};
+  /* A multiple of the threads, so that each gets the same share of a small product. */
+  job.column_tasks = (int32_t)least(
+      job.panels, round_up(divide_up(job.panels, MAX_PANEL / panel), session->threads));
+  int64_t tasks = divide_up(x.rows, job.block_rows) * job.column_tasks;
+  REQUIRE(tasks <= INT32_MAX, "A product of %d rows is too large", x.rows);
+  int64_t work_floats = most(op->weight->depth, 2 * job.block_rows * MAX_PANEL);
+  TRY(reserve_per_thread(session, work_floats * sizeof(float)));
+  TRY(prepare(&job));
+  if ((int64_t)x.rows * width < SMALLEST_SHARED_PRODUCT / x.width)
+    for (int32_t task = 0; task < tasks; task++) multiply_tile(&job, task, 0);
+  else
+    pool_run(session->pool, (int32_t)tasks, multiply_tile, &job);
+  return TOLKA_OK;
+}
+
+OP(linear, tolka_linear) {
+  return apply_linear(session, op, floats_in(step, op->output), floats_in(step, op->x),
+                      floats_in(step, op->residual));
+}

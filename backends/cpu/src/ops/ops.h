@@ -1,0 +1,39 @@
+/* Each op checks its operands, and then shares its work among the session's threads. */
+#ifndef TOLKA_OPS_H
+#define TOLKA_OPS_H
+
+#include "../step.h"
+#include "../weights.h"
+
+#define OP(name, type) \
+  tolka_status run_##name(tolka_session *session, const tolka_step *step, const type *op)
+
+OP(embed, tolka_embed);
+OP(linear, tolka_linear);
+OP(norm, tolka_norm);
+OP(activate, tolka_activate);
+OP(add, tolka_binary);
+OP(multiply, tolka_binary);
+OP(concatenate, tolka_binary);
+OP(gather, tolka_gather);
+OP(sinusoid, tolka_sinusoid);
+OP(rotary, tolka_rotary);
+OP(store, tolka_store);
+OP(attention, tolka_attention);
+OP(alignment, tolka_alignment);
+OP(depthwise_convolution, tolka_depthwise_convolution);
+OP(experts, tolka_experts);
+OP(callback, tolka_callback);
+OP(select, tolka_select);
+
+/* `Linear` on given memory, for ops that are made of products. */
+tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
+                          view residual);
+
+static inline bool norm_fits(const tolka_normalization *norm, int32_t width) {
+  return norm->width > 0 && width % norm->width == 0 &&
+         is_vector_or_absent(norm->gain, norm->width) &&
+         is_vector_or_absent(norm->bias, norm->width);
+}
+
+#endif

@@ -1,0 +1,197 @@
+/* From a row of logits to the few numbers that decoding needs. */
+#include <float.h>
+#include <math.h>
+
+#include "ops.h"
+
+enum { EDIT_ROW, EDIT_KIND, EDIT_FIRST, EDIT_END, EDIT_FIELDS };
+enum { TOP_K, TOP_P, TEMPERATURE, UNIFORM, SAMPLING_FIELDS };
+
+typedef struct {
+  tolka_session *session;
+  view logits, edits, amounts, targets, sampling;
+  view edited, top_ids, top_log_probs, target_log_probs, sample_ids, sample_log_probs;
+  int32_t k;
+  size_t copy_at, weights_at, ids_at, values_at;
+} select_job;
+
+static void ban(float *logits, int32_t first, int32_t end) {
+  for (int32_t i = first; i < end; i++) logits[i] = -FLT_MAX;
+}
+
+static float largest(const kernel_table *kernels, const float *x, int32_t count) {
+  int32_t index;
+  float value = -FLT_MAX;
+  if (count) kernels->top(&index, &value, 1, x, count);
+  return value;
+}
+
+static void prefer(const kernel_table *kernels, float *logits, int32_t size, int32_t first,
+                   int32_t end) {
+  if (first == end) return;
+  float peak = largest(kernels, logits + first, end - first);
+  float inside = peak + logf(kernels->sum_exp(NULL, logits + first, end - first, peak, 1));
+  if (inside > fmaxf(largest(kernels, logits, first), largest(kernels, logits + end, size - end))) {
+    ban(logits, 0, first);
+    ban(logits, end, size);
+  }
+}
+
+static void apply_edit(const select_job *job, float *logits, int32_t index) {
+  const int32_t *edit = int_row_of(job->edits, index);
+  int32_t first = edit[EDIT_FIRST], end = edit[EDIT_END];
+  float amount = *row_of(job->amounts, index);
+  switch ((tolka_edit)edit[EDIT_KIND]) {
+    case TOLKA_EDIT_BAN: ban(logits, first, end); break;
+    case TOLKA_EDIT_ADD:
+      for (int32_t i = first; i < end; i++) logits[i] += amount;
+      break;
+    case TOLKA_EDIT_PENALIZE:
+      for (int32_t i = first; i < end; i++)
+        logits[i] = logits[i] < 0 ? logits[i] * amount : logits[i] / amount;
+      break;
+    case TOLKA_EDIT_PREFER: prefer(job->session->kernels, logits, job->logits.width, first, end);
+  }
+}
+
+static int32_t first_edit(view edits, int64_t row) {
+  int32_t low = 0, high = edits.rows;
+  while (low < high) {
+    int32_t middle = low + (high - low) / 2;
+    if (int_row_of(edits, middle)[EDIT_ROW] < row)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+static const float *edited_row(const select_job *job, int64_t row, float *copy) {
+  int32_t first = first_edit(job->edits, row), end = first_edit(job->edits, row + 1);
+  if (job->edited.rows >= 0)
+    copy = row_of(job->edited, row);
+  else if (first == end)
+    return row_of(job->logits, row);
+  memcpy(copy, row_of(job->logits, row), job->logits.width * sizeof(float));
+  for (int32_t index = first; index < end; index++) apply_edit(job, copy, index);
+  return copy;
+}
+
+/* Floats in the order of these integers, and back. */
+static int32_t flip_negative(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+/* The largest threshold from which the weights still sum to `wanted`. Bisecting the floats takes
+ * 32 passes, which is quicker than sorting a vocabulary. */
+static float threshold_for(const kernel_table *kernels, const float *weights, const float *logits,
+                           int32_t size, float wanted) {
+  int64_t low = flip_negative((int32_t)0xff800000), high = 0x7f800000;
+  float threshold = -INFINITY;
+  while (high - low > 1) {
+    int64_t middle = low + (high - low) / 2;
+    int32_t bits = flip_negative((int32_t)middle);
+    float trial;
+    memcpy(&trial, &bits, sizeof trial);
+    if (kernels->sum_from(weights, logits, size, trial) >= wanted) {
+      low = middle;
+      threshold = trial;
+    } else {
+      high = middle;
+    }
+  }
+  return threshold;
+}
+
+static int32_t draw(const kernel_table *kernels, const float *logits, int32_t size, int32_t best,
+                    const float *settings, float *weights) {
+  if (!(settings[TEMPERATURE] > 0)) return best;
+  kernels->sum_exp(weights, logits, size, logits[best], fminf(1 / settings[TEMPERATURE], FLT_MAX));
+  float threshold = -INFINITY;
+  if (settings[TOP_K] > 0 && settings[TOP_K] < (float)size)
+    threshold = threshold_for(kernels, NULL, logits, size, settings[TOP_K]);
+  if (settings[TOP_P] < 1) {
+    float wanted = settings[TOP_P] * kernels->sum_from(weights, logits, size, threshold);
+    float nucleus = threshold_for(kernels, weights, logits, size, fmaxf(wanted, FLT_MIN));
+    threshold = fmaxf(threshold, nucleus);
+  }
+  double left = (double)settings[UNIFORM] * kernels->sum_from(weights, logits, size, threshold);
+  int32_t token = best;
+  for (int32_t i = 0; i < size && left >= 0; i++)
+    if (logits[i] >= threshold && weights[i] > 0) {
+      token = i;
+      left -= weights[i];
+    }
+  return token;
+}
+
+static void select_row(const void *argument, int64_t row, int thread) {
+  const select_job *job = argument;
+  const kernel_table *kernels = job->session->kernels;
+  char *memory = thread_memory(job->session, thread);
+  int32_t size = job->logits.width, *ids = (int32_t *)(memory + job->ids_at);
+  float *values = (float *)(memory + job->values_at);
+  const float *logits = edited_row(job, row, (float *)(memory + job->copy_at));
+  kernels->top(ids, values, job->k, logits, size);
+  float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1));
+  for (int32_t i = 0; i < job->top_ids.width; i++) int_row_of(job->top_ids, row)[i] = ids[i];
+  for (int32_t i = 0; i < job->top_log_probs.width; i++)
+    row_of(job->top_log_probs, row)[i] = values[i] - peak - log_sum;
+  if (job->target_log_probs.width)
+    *row_of(job->target_log_probs, row) = logits[*int_row_of(job->targets, row)] - peak - log_sum;
+  if (!job->sample_ids.width && !job->sample_log_probs.width) return;
+  int32_t token = draw(kernels, logits, size, ids[0], row_of(job->sampling, row),
+                       (float *)(memory + job->weights_at));
+  if (job->sample_ids.width) *int_row_of(job->sample_ids, row) = token;
+  if (job->sample_log_probs.width)
+    *row_of(job->sample_log_probs, row) = logits[token] - peak - log_sum;
+}
+
+static tolka_status check_edits(const select_job *job) {
+  for (int32_t i = 0, row = 0; i < job->edits.rows; i++) {
+    const int32_t *edit = int_row_of(job->edits, i);
+    REQUIRE(edit[EDIT_ROW] >= row && edit[EDIT_ROW] < job->logits.rows &&
+                (uint32_t)edit[EDIT_KIND] <= TOLKA_EDIT_PREFER && edit[EDIT_FIRST] >= 0 &&
+                edit[EDIT_FIRST] <= edit[EDIT_END] && edit[EDIT_END] <= job->logits.width,
+            "An edit of the logits is out of range");
+    row = edit[EDIT_ROW];
+  }
+  return TOLKA_OK;
+}
+
+static bool fits_if_wanted(view output, int32_t rows, int32_t width) {
+  return output.rows < 0 || has_shape(output, rows, width);
+}
+
+OP(select, tolka_select) {
+  select_job job = {session,
+                    .logits = floats_in(step, op->logits),
+                    .edits = ints_in(step, op->edits),
+                    .amounts = floats_in(step, op->amounts),
+                    .targets = ints_in(step, op->targets),
+                    .sampling = floats_in(step, op->sampling),
+                    .edited = floats_in(step, op->edited_logits),
+                    .top_ids = ints_in(step, op->top_ids),
+                    .top_log_probs = floats_in(step, op->top_log_probs),
+                    .target_log_probs = floats_in(step, op->target_log_probs),
+                    .sample_ids = ints_in(step, op->sample_ids),
+                    .sample_log_probs = floats_in(step, op->sample_log_probs)};
+  int32_t rows = job.logits.rows, size = job.logits.width;
+  int32_t k = (int32_t)most(job.top_ids.width, job.top_log_probs.width);
+  job.k = (int32_t)most(1, k);
+  REQUIRE_SHAPES(job.k <= size && job.edits.width == EDIT_FIELDS &&
+                 has_shape(job.amounts, job.edits.rows, 1) && has_shape(job.targets, rows, 1) &&
+                 has_shape(job.sampling, rows, SAMPLING_FIELDS));
+  REQUIRE_SHAPES(
+      fits_if_wanted(job.edited, rows, size) && fits_if_wanted(job.top_ids, rows, k) &&
+      fits_if_wanted(job.top_log_probs, rows, k) && fits_if_wanted(job.target_log_probs, rows, 1) &&
+      fits_if_wanted(job.sample_ids, rows, 1) && fits_if_wanted(job.sample_log_probs, rows, 1));
+  TRY(check_edits(&job));
+  if (job.target_log_probs.width) TRY(check_indices(job.targets, 0, size));
+  size_t bytes = 0;
+  job.ids_at = place(&bytes, job.k * sizeof(int32_t));
+  job.values_at = place(&bytes, job.k * sizeof(float));
+  job.copy_at = place(&bytes, size * sizeof(float));
+  job.weights_at = place(&bytes, size * sizeof(float));
+  TRY(reserve_per_thread(session, bytes));
+  for_each_row(session, rows, size, select_row, &job);
+  return TOLKA_OK;
+}

@@ -1,0 +1,141 @@
+/* Each thread has a range of consecutive tasks, which keeps its reads sequential, and steals from
+ * the far end of the others' ranges once it has none. A job ends when its tasks are done, not when
+ * every thread has looked at it, so a thread that the system keeps waiting delays nobody. */
+#include "pool.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "memory.h"
+#include "platform.h"
+
+/* Long enough to span Python's work between two steps. */
+static const double SECONDS_BEFORE_SLEEP = 1e-3;
+enum { SPINS_BEFORE_YIELD = 1024 };
+
+typedef struct {
+  alignas(2 * CACHE_LINE) _Atomic uint64_t range; /* The next task, and in the high half the end. */
+  thread_pool *pool;
+  thread_handle thread;
+  int index;
+} member;
+
+struct thread_pool {
+  int threads, started;
+  sleep_place dormitory;
+  alignas(2 * CACHE_LINE) atomic_int unfinished;
+  atomic_int sleepers;
+  atomic_bool stopping;
+  task_function function;
+  const void *job;
+  member members[];
+};
+
+static bool is_empty(uint64_t range) { return (uint32_t)range >= range >> 32; }
+
+static int32_t claim(member *owner, bool from_far_end) {
+  uint64_t range = atomic_load_explicit(&owner->range, memory_order_relaxed);
+  while (!is_empty(range)) {
+    uint64_t rest = from_far_end ? range - ((uint64_t)1 << 32) : range + 1;
+    if (atomic_compare_exchange_weak(&owner->range, &range, rest))
+      return (int32_t)(from_far_end ? rest >> 32 : (uint32_t)range);
+  }
+  return -1;
+}
+
+/* The job is read only after a claim: it cannot change while a claimed task is uncounted. */
+static void work(thread_pool *pool, int thread) {
+  int done = 0;
+  for (int distance = 0; distance < pool->threads; distance++) {
+    member *owner = &pool->members[(thread + distance) % pool->threads];
+    for (int32_t task; (task = claim(owner, distance > 0)) >= 0; done++)
+      pool->function(pool->job, task, thread);
+  }
+  if (done) atomic_fetch_sub(&pool->unfinished, done);
+}
+
+static bool is_wanted(void *argument) {
+  member *self = argument;
+  return !is_empty(atomic_load(&self->range));
+}
+
+static bool should_wake(void *argument) {
+  thread_pool *pool = ((member *)argument)->pool;
+  return atomic_load(&pool->unfinished) || atomic_load(&pool->stopping);
+}
+
+static bool wait_for_tasks(member *self) {
+  thread_pool *pool = self->pool;
+  double idle_since = 0;
+  for (int spins = 1; !is_wanted(self); spins++) {
+    spin_pause();
+    if (spins < SPINS_BEFORE_YIELD) continue;
+    spins = 0;
+    if (atomic_load(&pool->stopping)) return false;
+    double now = monotonic_seconds();
+    if (idle_since == 0) idle_since = now;
+    if (now - idle_since < SECONDS_BEFORE_SLEEP) {
+      yield_thread();
+      continue;
+    }
+    atomic_fetch_add(&pool->sleepers, 1);
+    sleep_until(&pool->dormitory, should_wake, self);
+    atomic_fetch_sub(&pool->sleepers, 1);
+    idle_since = 0;
+  }
+  return true;
+}
+
+static void *serve(void *argument) {
+  member *self = argument;
+  while (wait_for_tasks(self)) work(self->pool, self->index);
+  return NULL;
+}
+
+static size_t pool_size(int threads) { return sizeof(thread_pool) + threads * sizeof(member); }
+
+tolka_status pool_create(int threads, thread_pool **result) {
+  thread_pool *pool = map_memory(pool_size(threads));
+  if (!pool) return out_of_memory(pool_size(threads));
+  pool->threads = threads;
+  sleep_place_init(&pool->dormitory);
+  /* If the system refuses a thread, the others steal its tasks. */
+  for (pool->started = 1; pool->started < threads; pool->started++) {
+    member *next = &pool->members[pool->started];
+    next->pool = pool;
+    next->index = pool->started;
+    if (!start_thread(&next->thread, serve, next)) break;
+  }
+  *result = pool;
+  return TOLKA_OK;
+}
+
+void pool_destroy(thread_pool *pool) {
+  if (!pool) return;
+  atomic_store(&pool->stopping, true);
+  wake_sleepers(&pool->dormitory);
+  for (int i = 1; i < pool->started; i++) join_thread(pool->members[i].thread);
+  sleep_place_destroy(&pool->dormitory);
+  unmap_memory(pool, pool_size(pool->threads));
+}
+
+void pool_run(thread_pool *pool, int32_t count, task_function function, const void *job) {
+  if (count <= 1 || pool->threads == 1) {
+    for (int32_t task = 0; task < count; task++) function(job, task, 0);
+    return;
+  }
+  pool->function = function;
+  pool->job = job;
+  atomic_store(&pool->unfinished, count);
+  int sharers = (int)least(count, pool->threads);
+  for (int i = sharers - 1; i >= 0; i--) {
+    uint64_t first = (uint64_t)count * i / sharers, end = (uint64_t)count * (i + 1) / sharers;
+    atomic_store_explicit(&pool->members[i].range, first | end << 32, memory_order_release);
+  }
+  if (atomic_load(&pool->sleepers)) wake_sleepers(&pool->dormitory);
+  work(pool, 0);
+  for (unsigned spins = 1; atomic_load(&pool->unfinished); spins++) {
+    spin_pause();
+    if (spins % SPINS_BEFORE_YIELD == 0) yield_thread();
+  }
+}

@@ -1,0 +1,17 @@
+/* A thread pool for jobs that last microseconds. */
+#ifndef TOLKA_POOL_H
+#define TOLKA_POOL_H
+
+#include "tolka_backend.h"
+
+typedef struct thread_pool thread_pool;
+typedef void (*task_function)(const void *job, int32_t task, int thread);
+
+/* The thread that calls `pool_run` is thread 0, so this starts `threads - 1` more. */
+tolka_status pool_create(int threads, thread_pool **pool);
+void pool_destroy(thread_pool *pool);
+
+/* Run tasks 0 to `count`, and return when all are done. */
+void pool_run(thread_pool *pool, int32_t count, task_function function, const void *job);
+
+#endif

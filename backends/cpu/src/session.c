@@ -1,0 +1,100 @@
+#include "session.h"
+
+#include <stdlib.h>
+
+enum { MAX_THREADS = 4096, MAX_CACHES = 1024, FLOATS_PER_TASK = 4096 };
+
+tolka_status create_model(int32_t device_index, tolka_model **model) {
+  REQUIRE(device_index == 0, "Invalid CPU device index: %d", device_index);
+  const kernel_table *table;
+  const char *reason;
+  TRY(choose_kernels(&table, &reason));
+  if (!(*model = calloc(1, sizeof **model))) return out_of_memory(sizeof **model);
+  (*model)->kernels = table;
+  return TOLKA_OK;
+}
+
+void destroy_model(tolka_model *model) {
+  heap_free(&model->weights);
+  free(model);
+}
+
+tolka_status create_session(tolka_model *model, int32_t threads, tolka_session **result) {
+  REQUIRE(threads > 0 && threads <= MAX_THREADS, "A session needs 1 to %d threads", MAX_THREADS);
+  tolka_session *session = malloc(sizeof *session);
+  if (!session) return out_of_memory(sizeof *session);
+  *session = (tolka_session){.model = model, .kernels = model->kernels, .threads = threads};
+  tolka_status status = pool_create(threads, &session->pool);
+  if (status == TOLKA_OK)
+    *result = session;
+  else
+    free(session);
+  return status;
+}
+
+void destroy_session(tolka_session *session) {
+  pool_destroy(session->pool);
+  scratch_free(&session->arena);
+  scratch_free(&session->shared);
+  scratch_free(&session->outer);
+  scratch_free(&session->per_thread);
+  for (int32_t i = 0; i < session->cache_count; i++) free(session->caches[i].pages);
+  free(session->caches);
+  heap_free(&session->pages);
+  free(session);
+}
+
+tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width, int32_t pages) {
+  REQUIRE(number > 0 && number <= MAX_CACHES && width > 0 && pages <= INT32_MAX / TOLKA_PAGE_SLOTS,
+          "Cache %d cannot have %d pages of width %d", number, pages, width);
+  if (number > session->cache_count) {
+    kv_cache *caches = realloc(session->caches, number * sizeof *caches);
+    if (!caches) return out_of_memory(number * sizeof *caches);
+    session->caches = caches;
+    while (session->cache_count < number) caches[session->cache_count++] = (kv_cache){0};
+  }
+  kv_cache *cache = &session->caches[number - 1];
+  REQUIRE(!cache->page_count || cache->width == width, "A cache cannot change its width");
+  cache->width = width;
+  if (pages > cache->capacity) {
+    size_t bytes = 2 * (size_t)pages * sizeof *cache->pages;
+    float **table = realloc(cache->pages, bytes);
+    if (!table) return out_of_memory(bytes);
+    cache->pages = table;
+    cache->capacity = 2 * pages;
+  }
+  for (; cache->page_count < pages; cache->page_count++) {
+    void *page;
+    TRY(heap_allocate(&session->pages, (size_t)width * TOLKA_PAGE_SLOTS * sizeof(float), &page));
+    cache->pages[cache->page_count] = page;
+  }
+  return TOLKA_OK;
+}
+
+tolka_status reserve_per_thread(tolka_session *session, size_t bytes) {
+  /* Parts only grow, so that each thread's stays in its own core's cache from op to op. */
+  size_t each = most(session->thread_bytes, round_up(bytes, 4096));
+  TRY(scratch_reserve(&session->per_thread, each * session->threads));
+  if (each != session->thread_bytes) session->thread_bytes = each;
+  return TOLKA_OK;
+}
+
+typedef struct {
+  row_function function;
+  const void *job;
+  int64_t rows, tasks;
+} rows_job;
+
+static void run_rows(const void *argument, int32_t task, int thread) {
+  const rows_job *all = argument;
+  int64_t end = all->rows * (task + 1) / all->tasks;
+  for (int64_t row = all->rows * task / all->tasks; row < end; row++)
+    all->function(all->job, row, thread);
+}
+
+void for_each_row(tolka_session *session, int32_t rows, int64_t floats_per_row,
+                  row_function function, const void *job) {
+  int64_t worthwhile = clamp(rows * floats_per_row / FLOATS_PER_TASK, 1, 8 * session->threads);
+  rows_job all = {function, job, rows, least(rows, worthwhile)};
+  pool_run(session->pool, (int32_t)all.tasks, run_rows, &all);
+}

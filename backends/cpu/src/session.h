@@ -1,0 +1,53 @@
+/* A model, and the state of one worker that runs it. */
+#ifndef TOLKA_SESSION_H
+#define TOLKA_SESSION_H
+
+#include "error.h"
+#include "kernels/kernels.h"
+#include "memory.h"
+#include "pool.h"
+
+struct tolka_model {
+  const kernel_table *kernels;
+  heap weights;
+};
+
+/* In a page, each layer's part lies as [head][keys, values][slot][column]. */
+typedef struct {
+  float **pages;
+  int32_t page_count, capacity, width;
+} kv_cache;
+
+struct tolka_session {
+  tolka_model *model;
+  const kernel_table *kernels;
+  thread_pool *pool;
+  int threads;
+  scratch arena;      /* The values of the running step. */
+  scratch shared;     /* For the running op. */
+  scratch outer;      /* For a running op that runs others. */
+  scratch per_thread; /* A part of `thread_bytes` for each thread. */
+  size_t thread_bytes;
+  kv_cache *caches;
+  int32_t cache_count;
+  heap pages;
+};
+
+tolka_status create_model(int32_t device_index, tolka_model **model);
+void destroy_model(tolka_model *model);
+tolka_status create_session(tolka_model *model, int32_t threads, tolka_session **session);
+void destroy_session(tolka_session *session);
+tolka_status reserve_cache(tolka_session *session, int32_t cache, int32_t width, int32_t pages);
+
+tolka_status reserve_per_thread(tolka_session *session, size_t bytes);
+
+static inline char *thread_memory(const tolka_session *session, int thread) {
+  return session->per_thread.data + thread * session->thread_bytes;
+}
+
+/* Call `function` for each row, on several threads if the rows hold enough floats to pay for it. */
+typedef void (*row_function)(const void *job, int64_t row, int thread);
+void for_each_row(tolka_session *session, int32_t rows, int64_t floats_per_row,
+                  row_function function, const void *job);
+
+#endif

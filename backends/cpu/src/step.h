@@ -1,0 +1,43 @@
+/* A compiled program, and how its ops reach their operands. */
+#ifndef TOLKA_STEP_H
+#define TOLKA_STEP_H
+
+#include "session.h"
+
+tolka_status compile_step(tolka_session *session, const tolka_program *program, tolka_step **step);
+void destroy_step(tolka_step *step);
+tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
+                      double *seconds);
+
+/* An operand in this run. One that is absent, or of the wrong type, has -1 rows and no columns. */
+typedef struct {
+  union {
+    float *floats;
+    int32_t *ints;
+  };
+  int32_t rows, width;
+  int64_t stride;
+} view;
+
+view floats_in(const tolka_step *step, tolka_operand operand);
+view ints_in(const tolka_step *step, tolka_operand operand);
+
+static inline float *row_of(view matrix, int64_t row) {
+  return matrix.floats + row * matrix.stride;
+}
+static inline int32_t *int_row_of(view matrix, int64_t row) {
+  return matrix.ints + row * matrix.stride;
+}
+static inline bool has_shape(view matrix, int32_t rows, int64_t width) {
+  return rows >= 0 && matrix.rows == rows && matrix.width == width;
+}
+static inline bool same_shape(view a, view b) { return has_shape(a, b.rows, b.width); }
+
+#define REQUIRE_SHAPES(condition) \
+  REQUIRE(condition, "Invalid program: the operands of %s do not fit together", __func__)
+
+tolka_status check_indices(view indices, int32_t lowest, int64_t limit);
+/* Offsets start at 0, never fall, and end at `total`. */
+tolka_status check_offsets(view offsets, int32_t total);
+
+#endif

@@ -1,0 +1,165 @@
+#include "weights.h"
+
+#include <math.h>
+#include <stdatomic.h>
+
+/* Deeper int8 products could overflow their 32-bit sums. */
+enum { MAX_INT8_DEPTH = 1 << 16 };
+static const float FLOAT16_LIMIT = 65520, BFLOAT16_LIMIT = 0x1.ffp127f;
+static const int ITEM_BYTES[] = {[TOLKA_FLOAT32] = 4,
+                                 [TOLKA_FLOAT16] = 2,
+                                 [TOLKA_BFLOAT16] = 2,
+                                 [TOLKA_INT16] = 2,
+                                 [TOLKA_INT8] = 1};
+
+tolka_status create_weight(tolka_session *session, const tolka_weight_layout *layout,
+                           tolka_weight **result) {
+  tolka_encoding encoding = layout->encoding;
+  REQUIRE(layout->rows > 0 && layout->columns > 0 && layout->rows < 1 << 30 &&
+              layout->columns < 1 << 30,
+          "A weight cannot have %d rows of %d", layout->rows, layout->columns);
+  REQUIRE(layout->packed ? (unsigned)encoding <= TOLKA_INT8 : encoding == TOLKA_FLOAT32,
+          "A weight cannot be kept in encoding %d", encoding);
+  REQUIRE(encoding != TOLKA_INT8 || layout->columns <= MAX_INT8_DEPTH,
+          "int8 products are limited to a depth of %d. Use another compute type.", MAX_INT8_DEPTH);
+  int32_t panel = layout->packed ? session->kernels->panel_width : 1;
+  int64_t depth = round_up(layout->columns, encoding == TOLKA_INT8 ? TOLKA_ROTATION_BLOCK : 1);
+  int64_t panels = divide_up(layout->rows, panel),
+          panel_bytes = panel * depth * ITEM_BYTES[encoding];
+  bool is_scaled = encoding == TOLKA_INT8 || encoding == TOLKA_INT16;
+  size_t size = 0;
+  place(&size, sizeof(tolka_weight));
+  size_t scales = place(&size, is_scaled * panels * panel * sizeof(float));
+  size_t data = place(&size, panels * panel_bytes);
+  void *memory;
+  TRY(heap_allocate(&session->model->weights, size, &memory));
+  *result = memory;
+  **result = (tolka_weight){*layout, (int32_t)depth, panel_bytes, (char *)memory + data,
+                            is_scaled ? (float *)((char *)memory + scales) : NULL};
+  return TOLKA_OK;
+}
+
+/* A packed row is a run of units, one in each `stride` bytes: quads for int8, otherwise items. */
+typedef struct {
+  char *first;
+  int64_t stride, count;
+  int unit;
+} packed_row;
+
+static packed_row locate_row(const kernel_table *kernels, const tolka_weight *matrix, int32_t row) {
+  int item = ITEM_BYTES[matrix->layout.encoding], unit = item == 1 ? QUAD : item;
+  int32_t panel = kernels->panel_width;
+  return (packed_row){matrix->data + row / panel * matrix->panel_bytes + row % panel * unit,
+                      panel * unit, (int64_t)matrix->depth * item / unit, unit};
+}
+
+static void copy_units(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                       packed_row row) {
+  if (row.unit == 4)
+    for (int64_t i = 0; i < row.count; i++) memcpy(to + i * to_stride, from + i * from_stride, 4);
+  else
+    for (int64_t i = 0; i < row.count; i++) memcpy(to + i * to_stride, from + i * from_stride, 2);
+}
+
+static uint32_t bits_of(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static uint32_t drop_bits_to_nearest_even(uint32_t bits, int count) {
+  return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+static uint16_t to_float16(float value) {
+  float size = fabsf(value);
+  /* Beside 0.5, a float's last bit is worth float16's smallest number. */
+  uint32_t half = size < 0x1p-14f ? bits_of(size + 0.5f) - bits_of(0.5f)
+                                  : drop_bits_to_nearest_even(bits_of(size * 0x1p-112f), 13);
+  return (uint16_t)(half | (bits_of(value) >> 16 & 0x8000));
+}
+
+static void flip_offset(char *bytes, int32_t count) {
+  for (int32_t i = 0; i < count; i++) bytes[i] = (char)(bytes[i] ^ INT8_OFFSET);
+}
+
+/* Returns the row in the matrix's encoding, or NULL if that cannot hold it. */
+static const void *encode(const kernel_table *kernels, tolka_weight *matrix, int32_t row,
+                          float *values, float peak, void *encoded) {
+  int32_t count = matrix->layout.columns;
+  uint16_t *halves = encoded;
+  switch (matrix->layout.encoding) {
+    case TOLKA_FLOAT32: return values;
+    case TOLKA_FLOAT16:
+      for (int32_t i = 0; i < count; i++) halves[i] = to_float16(values[i]);
+      return peak < FLOAT16_LIMIT ? encoded : NULL;
+    case TOLKA_BFLOAT16:
+      for (int32_t i = 0; i < count; i++)
+        halves[i] = (uint16_t)drop_bits_to_nearest_even(bits_of(values[i]), 16);
+      return peak < BFLOAT16_LIMIT ? encoded : NULL;
+    case TOLKA_INT16: {
+      float step = matrix->scales[row] = peak > 1e-30f ? peak / INT16_MAX : 1;
+      for (int32_t i = 0; i < count; i++) halves[i] = (uint16_t)lrintf(values[i] / step);
+      return encoded;
+    }
+    case TOLKA_INT8: break;
+  }
+  peak = kernels->rotate_blocks(values, values, count);
+  matrix->scales[row] = kernels->round_to_int8(encoded, values, matrix->depth, peak);
+  flip_offset(encoded, matrix->depth);
+  return isfinite(peak) ? encoded : NULL;
+}
+
+typedef struct {
+  tolka_session *session;
+  tolka_weight *weight;
+  const tolka_block *block;
+  atomic_bool *all_finite;
+} write_job;
+
+static void write_row(const void *argument, int64_t index, int thread) {
+  const write_job *job = argument;
+  const kernel_table *kernels = job->session->kernels;
+  const tolka_block *block = job->block;
+  tolka_weight *weight = job->weight;
+  int32_t row = block->first_row + (int32_t)index, count = block->columns;
+  float *work = (float *)thread_memory(job->session, thread);
+  float *values = weight->layout.packed ? work : (float *)weight->data + (int64_t)row * count;
+  const char *source = (const char *)block->data + index * count * ITEM_BYTES[block->encoding];
+  float scale = block->scales ? block->scales[index] : 1;
+  float peak = kernels->decode(values, source, block->encoding, count, scale);
+  const void *encoded = NULL;
+  if (isfinite(peak)) encoded = encode(kernels, weight, row, values, peak, work + weight->depth);
+  if (!encoded) {
+    atomic_store(job->all_finite, false);
+  } else if (weight->layout.packed) {
+    packed_row to = locate_row(kernels, weight, row);
+    copy_units(to.first, to.stride, encoded, to.unit, to);
+  }
+}
+
+tolka_status write_weight(tolka_session *session, tolka_weight *weight, const tolka_block *block) {
+  REQUIRE((unsigned)block->encoding <= TOLKA_INT8 && block->columns == weight->layout.columns &&
+              block->first_row >= 0 && block->rows >= 0 &&
+              block->rows <= weight->layout.rows - block->first_row,
+          "A block of %d by %d does not fit a weight of %d by %d at row %d", block->rows,
+          block->columns, weight->layout.rows, weight->layout.columns, block->first_row);
+  TRY(reserve_per_thread(session, 2 * sizeof(float) * weight->depth));
+  atomic_bool all_finite = true;
+  write_job job = {session, weight, block, &all_finite};
+  for_each_row(session, block->rows, block->columns, write_row, &job);
+  return all_finite ? TOLKA_OK : fail(TOLKA_NOT_FINITE, "A weight is not finite");
+}
+
+void unpack_row(const kernel_table *kernels, float *output, const tolka_weight *matrix, int32_t row,
+                float scale, float *work) {
+  tolka_encoding encoding = matrix->layout.encoding;
+  packed_row from = locate_row(kernels, matrix, row);
+  if (matrix->scales) scale *= matrix->scales[row];
+  char *encoded = (char *)(work + matrix->depth);
+  copy_units(encoded, from.unit, from.first, from.stride, from);
+  if (encoding == TOLKA_INT8) flip_offset(encoded, matrix->depth);
+  kernels->decode(work, encoded, encoding, matrix->depth, scale);
+  if (encoding == TOLKA_INT8) kernels->rotate_blocks(work, work, matrix->depth);
+  memcpy(output, work, matrix->layout.columns * sizeof(float));
+}

@@ -1,0 +1,57 @@
+"""`tolka_backend.h` as Python sees it, and calls that turn a status into an exception."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+from tolka.errors import BackendUnavailableError
+
+HEADER = Path(__file__).with_name("tolka_backend.h")
+
+ffi: Any = cffi.FFI()
+ffi.cdef(re.sub(r"^#.*", "", HEADER.read_text("utf-8"), flags=re.MULTILINE))
+
+
+class NotFiniteError(ValueError):
+    pass
+
+
+_EXCEPTIONS: dict[str, type[Exception]] = {
+    "TOLKA_INVALID_ARGUMENT": ValueError,
+    "TOLKA_OUT_OF_MEMORY": MemoryError,
+    "TOLKA_UNAVAILABLE": BackendUnavailableError,
+    "TOLKA_NOT_FINITE": NotFiniteError,
+}
+
+
+def constant(enum: str, name: str) -> int:
+    return int(ffi.typeof(enum).relements[name.upper()])
+
+
+class Library:
+    def __init__(self, path: Path) -> None:
+        try:
+            self._handle = ffi.dlopen(str(path))
+            self.table = self._handle.tolka_backend_table()
+        except (OSError, AttributeError) as error:
+            raise BackendUnavailableError(f"its library does not load: {error}") from None
+        if self.table.abi_version != self._handle.TOLKA_ABI_VERSION:
+            raise BackendUnavailableError(
+                f"it was built for ABI version {self.table.abi_version}, and this Tolka has "
+                f"version {self._handle.TOLKA_ABI_VERSION}; reinstall it"
+            )
+
+    def check(self, status: int) -> None:
+        if status:
+            exception = _EXCEPTIONS.get(ffi.typeof("tolka_status").elements[status], RuntimeError)
+            raise exception(ffi.string(self.table.last_error()).decode(errors="replace"))
+
+    def create(self, function: str, result_type: str, *arguments: Any) -> Any:
+        """Call a function whose last parameter receives a new object."""
+        result = ffi.new(f"{result_type} **")
+        self.check(getattr(self.table, function)(*arguments, result))
+        return result[0]

@@ -1,0 +1,172 @@
+"""Drive any C library that implements `tolka_backend.h`, with one call per step."""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tolka.backend._abi import Library, NotFiniteError, constant, ffi
+from tolka.backend._lowering import LoweredProgram
+from tolka.backend.interface import Arrays, Backend, Capabilities, LoadedModel, Session, Step
+from tolka.program import Cache, Matrix, Program
+from tolka.program._fusion import fuse
+from tolka.weights import Weight, non_finite_error
+
+__all__ = ["NativeBackend"]
+
+
+class NativeBackend(Backend):
+    """A backend package subclasses this, and gives it the path of its library."""
+
+    compute_types: frozenset[str]
+
+    def __init__(self, library: Path) -> None:
+        self._path = library
+
+    @cached_property
+    def _library(self) -> Library:
+        return Library(self._path)
+
+    def probe(self) -> Capabilities:
+        found = ffi.new("tolka_capabilities *")
+        self._library.check(self._library.table.probe(found))
+        name, reason = (ffi.string(text).decode() for text in (found.instruction_set, found.reason))
+        return Capabilities(self.compute_types, name, reason, found.device_count)
+
+    def load(
+        self, programs: Sequence[Program], compute_type: str, device_index: int, threads: int
+    ) -> LoadedModel:
+        model = _Model(self._library, programs, device_index)
+        loader = _Session(model, threads)
+        try:
+            for item in dict.fromkeys(item for program in programs for item in program.weights):
+                model.weights[item] = loader.write(item, _encoding(item, compute_type))
+        finally:
+            loader.close()
+        return model
+
+
+def _encoding(item: Weight | Matrix, compute_type: str) -> str:
+    if not isinstance(item, Matrix):
+        return "float32"
+    if item.quantize and compute_type != "float32":
+        return compute_type.partition("_")[0]
+    # 16-bit weights are widened as they are read: the same results from half the memory.
+    return item.weight.encoding if item.weight.encoding in ("float16", "bfloat16") else "float32"
+
+
+def _free(destroy: Any, handle: Any, process: int | None, *needed: object) -> None:
+    # A forked child has none of a session's threads to stop.
+    if process in (None, os.getpid()):
+        destroy(handle)
+
+
+def _own(owner: object, *arguments: Any) -> weakref.finalize[Any, Any]:
+    finalizer = weakref.finalize(owner, _free, *arguments)
+    finalizer.atexit = False
+    return finalizer
+
+
+class _Model(LoadedModel):
+    def __init__(self, library: Library, programs: Sequence[Program], device_index: int) -> None:
+        self.library = library
+        self.handle = library.create("create_model", "tolka_model", device_index)
+        self.weights: dict[Weight | Matrix, Any] = {}
+        caches = dict.fromkeys(cache for program in programs for cache in program.caches)
+        self.caches = {cache: number for number, cache in enumerate(caches, 1)}
+        self.destroy = _own(self, library.table.destroy_model, self.handle, None, library)
+
+    def open_session(self, threads: int) -> Session:
+        return _Session(self, threads)
+
+    def close(self) -> None:
+        self.destroy()
+
+
+class _Session(Session):
+    def __init__(self, model: _Model, threads: int) -> None:
+        self.model = model
+        self.library = library = model.library
+        self.handle = library.create("create_session", "tolka_session", model.handle, threads)
+        self.destroy = _own(self, library.table.destroy_session, self.handle, os.getpid(), library)
+
+    def write(self, item: Weight | Matrix, encoding: str) -> Any:
+        weight = item.weight if isinstance(item, Matrix) else item
+        columns = math.prod(weight.shape[1:])
+        code = constant("tolka_encoding", f"TOLKA_{encoding}")
+        layout = (weight.shape[0], columns, code, isinstance(item, Matrix))
+        handle = self.library.create(
+            "create_weight", "tolka_weight", self.handle, ffi.new("tolka_weight_layout *", layout)
+        )
+        try:
+            written = self._write_blocks(weight, handle)
+        except NotFiniteError:
+            raise non_finite_error(weight) from None
+        if written != weight.shape[0]:
+            raise ValueError(f"{weight} gave {written} rows")
+        return handle
+
+    def _write_blocks(self, weight: Weight, handle: Any) -> int:
+        written = 0
+        for block in weight.blocks():
+            rows = len(block.data)
+            dtype = "uint16" if block.encoding == "bfloat16" else block.encoding
+            data = ffi.from_buffer(np.require(block.data, dtype, ["C", "ALIGNED"]))
+            scales = ffi.NULL
+            if block.scales is not None:
+                per_row = np.broadcast_to(block.scales.ravel(), rows).astype(np.float32)
+                scales = ffi.from_buffer("float[]", per_row)
+            code = constant("tolka_encoding", f"TOLKA_{block.encoding}")
+            columns = math.prod(block.data.shape[1:])
+            struct = ffi.new("tolka_block *", (data, scales, code, written, rows, columns))
+            self.library.check(self.library.table.write_weight(self.handle, handle, struct))
+            written += rows
+        return written
+
+    def compile(self, program: Program) -> Step:
+        return _Step(self, fuse(program))
+
+    def reserve(self, cache: Cache, pages: int) -> None:
+        number = self.model.caches[cache]
+        self.library.check(self.library.table.reserve(self.handle, number, cache.width, pages))
+
+    def close(self) -> None:
+        self.destroy()
+
+
+class _Step:
+    def __init__(self, session: _Session, program: Program) -> None:
+        library = session.library
+        self.program = program
+        self.seconds = ffi.NULL
+        self._session = session
+        self._lowered = LoweredProgram(program, session.model.weights, session.model.caches)
+        self._handle = library.create("compile", "tolka_step", session.handle, self._lowered.struct)
+        _own(self, library.table.destroy_step, self._handle, None, library)
+        self._inputs = [(name, v.width, np.dtype(v.dtype)) for name, v in program.inputs.items()]
+        self._outputs = [(name, np.dtype(v.dtype)) for name, v in program.outputs.items()]
+
+    def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
+        session = self._session
+        if not (session.destroy.alive and session.model.destroy.alive):
+            raise RuntimeError("The model was unloaded")
+        buffers = [_buffer(inputs[name], width, dtype) for name, width, dtype in self._inputs]
+        buffers += [_buffer(outputs[n], outputs[n].shape[1], dtype) for n, dtype in self._outputs]
+        status = session.library.table.run(session.handle, self._handle, buffers, self.seconds)
+        if self._lowered.callback_errors:
+            raise self._lowered.callback_errors.pop()
+        session.library.check(status)
+
+
+def _buffer(array: Any, width: int, dtype: np.dtype[Any]) -> tuple[Any, int, int, int]:
+    rows = array.size // width if width else len(array)
+    if array.dtype != dtype or rows * width != array.size or not array.flags.aligned:
+        raise ValueError(f"A step needs aligned {dtype} in rows of {width}, not {array.dtype}")
+    return ffi.from_buffer(array), rows, width, width

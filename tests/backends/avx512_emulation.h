@@ -1,0 +1,40 @@
+/* AVX-512 on an AVX2 machine: SIMDe, and plain C for the intrinsics that its older releases lack. */
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <immintrin.h>
+#include <simde/x86/avx512.h>
+
+#define __mmask16 uint16_t
+#undef _mm512_maskz_loadu_ps
+#undef _mm512_mask_storeu_ps
+#undef _mm512_cvtepi16_epi32
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtepi32_epi8
+#define _mm512_maskz_loadu_ps emulated_masked_load
+#define _mm512_mask_storeu_ps emulated_masked_store
+#define _mm512_cvtepi16_epi32 emulated_widen
+#define _mm512_cvtph_ps emulated_widen_halves
+#define _mm512_cvtepi32_epi8 emulated_narrow
+
+static floats emulated_masked_load(uint16_t mask, const float *memory) {
+  floats x = {0};
+  for (int i = 0; i < 16; i++)
+    if (mask >> i & 1) x[i] = memory[i];
+  return x;
+}
+
+static void emulated_masked_store(float *memory, uint16_t mask, floats x) {
+  for (int i = 0; i < 16; i++)
+    if (mask >> i & 1) memory[i] = x[i];
+}
+
+static ints emulated_widen(__m256i x) { return __builtin_convertvector((__v16hi)x, ints); }
+
+static floats emulated_widen_halves(__m256i x) {
+  floats wide = {0};
+  for (int i = 0; i < 16; i++) wide[i] = _cvtsh_ss(((__v16hu)x)[i]);
+  return wide;
+}
+
+static __m128i emulated_narrow(__m512i x) {
+  return (__m128i) __builtin_convertvector((ints)x, __v16qi);
+}

@@ -1,0 +1,18 @@
+import pytest
+
+from tolka.program import ops
+from tolka.testing._op_cases import OP_CASES, Trial
+from tolka.testing.backends import CONFORMANCE_CASES, check_op
+
+
+@pytest.mark.parametrize(("case", "compute_type"), CONFORMANCE_CASES)
+def test_cpu_matches_numpy(instruction_set, case, compute_type):
+    check_op("cpu", case, compute_type)
+
+
+def test_the_cases_cover_every_op():
+    covered = set()
+    for build, _ in OP_CASES.values():
+        build(trial := Trial())
+        covered |= {type(op) for op in trial.builder.build().ops}
+    assert covered == set(ops.Op.__subclasses__())
