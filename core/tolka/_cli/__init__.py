@@ -15,8 +15,11 @@ import click
 import tolka
 
 _COMMANDS = {
+    "classify": "tolka._cli.encoding:classify",
+    "embed": "tolka._cli.encoding:embed",
     "generate": "tolka._cli.generate:generate",
     "info": "tolka._cli.info:info",
+    "rerank": "tolka._cli.encoding:rerank",
     "score": "tolka._cli.score:score",
     "translate": "tolka._cli.translate:translate",
 }

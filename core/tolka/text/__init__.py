@@ -7,10 +7,16 @@ from tolka.text._streaming import TextStream
 from tolka.text._tokenizer import Encoding, Tokenizer
 from tolka.text._tokenizer_files import load_tokenizer
 from tolka.text._translator import TextTranslator
+from tolka.text.encoding import TextEncoder
+from tolka.text.encoding_results import Label, Ranked, Span
 
 __all__ = [
     "Candidate",
     "Encoding",
+    "Label",
+    "Ranked",
+    "Span",
+    "TextEncoder",
     "TextGenerator",
     "TextModel",
     "TextScore",

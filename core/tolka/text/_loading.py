@@ -11,6 +11,7 @@ from tolka.errors import ModelError
 from tolka.plugin import registry
 from tolka.text._generator import TextGenerator
 from tolka.text._translator import TextTranslator
+from tolka.text.encoding import TextEncoder
 
 
 def load(
@@ -31,6 +32,9 @@ def load(
     options |= {"device": device, "compute_type": compute_type}
     if export := registry().exports.get(f"pipelines.{checkpoint.family.name}"):
         return export.get()(checkpoint, **options)
+    spec = checkpoint.spec
+    if spec.embedder or spec.classifier or (spec.encoder and not spec.decoder):
+        return TextEncoder(checkpoint, **options)
     if checkpoint.spec.decoder and not checkpoint.spec.audio:
         return (TextTranslator if checkpoint.spec.encoder else TextGenerator)(checkpoint, **options)
     raise ModelError(

@@ -1,0 +1,171 @@
+"""`embed`, and `rerank` by embeddings, against sentence-transformers."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import tiny
+import tiny_translators
+import tolka
+from hub import hub_folder
+from tiny_encoders import TEXTS, TOKENS, model, save_with_words
+from tolka.errors import ModelError
+
+library = pytest.importorskip("sentence_transformers")
+modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
+MODES = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bert")
+    save_with_words(model("Bert"), folder)
+    return folder
+
+
+def save(base, folder, *later, **settings):
+    made = library.SentenceTransformer(modules=[modules.Transformer(str(base)), *later], **settings)
+    made.save(str(folder), create_model_card=False)
+    return folder
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def check(folder, texts=TEXTS, **options):
+    expected = library.SentenceTransformer(str(folder)).encode(texts, **options)
+    actual = tolka.load(folder, compute_type="float32").embed(texts, **options)
+    assert actual.dtype == np.float32
+    np.testing.assert_allclose(actual, expected, 0, 1e-4)
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+@pytest.mark.parametrize("mode", [*MODES, ("mean", "cls")], ids=str)
+def test_pooling(mode, include_prompt, bert, tmp_path):
+    save(bert, tmp_path, modules.Pooling(48, mode, include_prompt=include_prompt))
+    check(tmp_path)
+    check(tmp_path, prompt="query: ")
+
+
+def test_pooling_flags_of_older_files(bert, tmp_path):
+    save(bert, tmp_path, modules.Pooling(48))
+    flags = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}
+    (tmp_path / "1_Pooling/config.json").write_text(
+        json.dumps(flags | {"word_embedding_dimension": 48})
+    )
+    check(tmp_path)
+
+
+def test_layers_after_the_pooling(bert, tmp_path):
+    torch.manual_seed(0)
+    norm = modules.LayerNorm(20)
+    for parameter in norm.parameters():
+        parameter.data.normal_()
+    linear = modules.Dense(20, 9, bias=False, activation_function=torch.nn.Identity())
+    later = [modules.Pooling(48), modules.Dense(48, 20), norm, linear, modules.Normalize()]
+    check(save(bert, tmp_path, *later))
+
+
+def test_prompts_length_case_and_dimensions_from_the_files(tmp_path, caplog):
+    save_with_words(model("Bert"), tmp_path / "base", do_lower_case=False)
+    prompts = {"query": "query: ", "document": "the "}
+    settings = {"prompts": prompts, "default_prompt_name": "query", "truncate_dim": 10}
+    save(tmp_path / "base", tmp_path, modules.Pooling(48), **settings)
+    edit(tmp_path / "sentence_bert_config.json", max_seq_length=9, do_lower_case=True)
+    check(tmp_path)
+    check(tmp_path, prompt_name="document")
+    assert "Cut 1 input(s) to 9 tokens" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["decoder", "T5", "ModernBert"])
+def test_other_kinds_of_model(kind, tmp_path):
+    made = {
+        "decoder": lambda: tiny.llama(vocab_size=len(TOKENS), tie_word_embeddings=True),
+        "T5": lambda: tiny_translators.model("T5", "EncoderModel", vocab_size=len(TOKENS)),
+        "ModernBert": lambda: model("ModernBert"),
+    }[kind]()
+    save_with_words(made, tmp_path / "base", model_input_names=["input_ids", "attention_mask"])
+    pooling = modules.Pooling(made.config.hidden_size, "lasttoken" if kind == "decoder" else "mean")
+    check(save(tmp_path / "base", tmp_path / "saved", pooling, modules.Normalize()))
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean", "manhattan"])
+def test_rerank_by_embeddings(similarity, bert, tmp_path):
+    prompts = {"query": "query: ", "document": "the "}
+    save(bert, tmp_path, modules.Pooling(48), prompts=prompts, similarity_fn_name=similarity)
+    oracle = library.SentenceTransformer(str(tmp_path))
+    scores = oracle.similarity(oracle.encode_query("dog"), oracle.encode_document(TEXTS))[0]
+    found = tolka.load(tmp_path, compute_type="float32").rerank("dog", TEXTS, top_k=3)
+    assert [each.index for each in found] == scores.argsort(descending=True)[:3].tolist()
+    assert [each.text for each in found] == [TEXTS[each.index] for each in found]
+    np.testing.assert_allclose([each.score for each in found], scores.topk(3).values, 0, 1e-3)
+
+
+def test_a_plain_encoder(bert):
+    check(bert, TEXTS * 40)
+    loaded = tolka.load(bert, compute_type="float32")
+    states = np.array(
+        loaded.model.forward_batch([loaded.tokenizer.encode("cat")]).last_hidden_state
+    )
+    first = states[0, 0, :5]
+    vector = loaded.embed("cat", pooling="first", dimensions=5, normalize=True)
+    np.testing.assert_allclose(vector, first / np.linalg.norm(first), 0, 1e-6)
+    assert loaded.embed([]).shape == (0, 48)
+    assert loaded.rerank("cat", []) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"truncate": False, "max_tokens": 4}, "has 7 tokens, over the limit of 4"),
+        ({"max_tokens": 2}, "tokens that frame"),
+        ({"max_tokens": 163}, "from 1 to 162"),
+        ({"dimensions": 49}, "from 1 to 48"),
+        ({"pooling": "median"}, "one of first, last"),
+        ({"prompt_name": "query"}, "no prompt named 'query'"),
+        ({"prompt": "a", "prompt_name": "b"}, "not both"),
+    ],
+)
+def test_bad_options(options, message, bert):
+    with pytest.raises(ValueError, match=message):
+        tolka.load(bert).embed(TEXTS, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("1_Pooling/config.json", {"pooling_mode": "median"}, "pooling mode 'median'"),
+        ("2_Dense/config.json", {"use_residual": True}, "use_residual"),
+        ("2_Dense/config.json", {"module_input_name": "token_embeddings"}, "module_input_name"),
+        ("2_Dense/config.json", {"activation_function": "torch.nn.Mish"}, "Mish"),
+        ("2_Dense/config.json", {"out_features": 7}, "shape"),
+        ("2_Dense/config.json", {"bias": False}, "no place for: linear.bias"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "transformer_task"),
+    ],
+)
+def test_a_module_setting_is_never_ignored(name, changes, message, bert, tmp_path):
+    save(bert, tmp_path, modules.Pooling(48), modules.Dense(48, 8))
+    edit(tmp_path / name, **changes)
+    with pytest.raises(ModelError, match=message):
+        tolka.load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["sentence_transformers.models.CNN", "their_code.Normalize"])
+def test_a_module_is_never_skipped(kind, bert, tmp_path):
+    save(bert, tmp_path, modules.Pooling(48))
+    listed = json.loads((tmp_path / "modules.json").read_text())
+    (tmp_path / "modules.json").write_text(json.dumps([*listed, {"path": "2", "type": kind}]))
+    with pytest.raises(ModelError, match=kind):
+        tolka.load(tmp_path)
+
+
+@pytest.mark.hub
+def test_minilm():
+    folder = hub_folder("sentence-transformers/all-MiniLM-L6-v2")
+    texts = [*TEXTS, "Größe, naïve 東京!", "A long text about nothing. " * 60]
+    check(folder, texts)
+    exact = tolka.load(folder, compute_type="float32").embed(texts)
+    assert (tolka.load(folder).embed(texts) * exact).sum(axis=1).min() > 0.995

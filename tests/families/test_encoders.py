@@ -1,0 +1,133 @@
+"""BERT and its relatives, on tokens."""
+
+import json
+
+import ctranslate2
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tolka
+from hub import hub_folder
+from tiny_encoders import model, save_with_words
+from tolka.errors import ModelError
+from tolka.testing import check_family, check_setting_matters, save_random_model
+
+CONVERTIBLE = ["Bert", "DistilBert", "Roberta", "XLMRoberta", "Camembert"]
+
+
+def thetas(full, sliding):
+    bases = {"full_attention": full, "sliding_attention": sliding}
+    return {kind: {"rope_type": "default", "rope_theta": base} for kind, base in bases.items()}
+
+
+SWITCHES = [
+    ("Bert", {"hidden_act": "relu"}, {"hidden_act": "gelu"}),
+    ("Bert", {"layer_norm_eps": 0.01}, {"layer_norm_eps": 1e-12}),
+    ("Bert", {"type_vocab_size": 1}, {"type_vocab_size": 2}),
+    ("Roberta", {"pad_token_id": 3}, {"pad_token_id": 1}),
+    ("DistilBert", {"activation": "relu"}, {"activation": "gelu"}),
+    ("DistilBert", {"sinusoidal_pos_embds": True}, {"n_heads": 2}),
+    ("ModernBert", {"local_attention": 5}, {"local_attention": 6}),
+    ("ModernBert", {"norm_bias": True}, {"norm_bias": False}),
+    ("ModernBert", {"attention_bias": True}, {"attention_bias": False}),
+    ("ModernBert", {"mlp_bias": True}, {"mlp_bias": False}),
+    ("ModernBert", {"norm_eps": 0.01}, {"norm_eps": 1e-5}),
+    ("ModernBert", {"hidden_activation": "silu"}, {"hidden_activation": "gelu"}),
+    ("ModernBert", {"layer_types": ["sliding_attention"] * 4}, {"layer_types": None}),
+    ("ModernBert", {"rope_parameters": thetas(50.0, 7.0)}, {"rope_parameters": thetas(7.0, 50.0)}),
+]
+
+
+def rewrite_config(folder, without=(), **changes):
+    config = json.loads((folder / "config.json").read_text())
+    kept = {key: value for key, value in config.items() if key not in without}
+    (folder / "config.json").write_text(json.dumps(kept | changes))
+
+
+def hidden_states(folder, ids):
+    output = tolka.Encoder(folder, compute_type="float32").forward_batch([ids])
+    return np.array(output.last_hidden_state)
+
+
+@pytest.mark.parametrize("backend", ["numpy", None])
+@pytest.mark.parametrize("name", [*CONVERTIBLE, "ModernBert"])
+def test_matches_transformers(name, backend):
+    check_family(model(name), backend=backend, lengths=(7, 1, 150))
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        *[(name, "ForMaskedLM") for name in ("Bert", "DistilBert", "Roberta", "ModernBert")],
+        *[(name, "ForQuestionAnswering") for name in ("Bert", "DistilBert")],
+    ],
+)
+def test_the_encoder_under_another_head(name, head):
+    check_family(model(name, head))
+
+
+@pytest.mark.parametrize(("name", "setting", "ignored"), SWITCHES, ids=str)
+def test_setting(name, setting, ignored):
+    check_family(model(name, **setting))
+    check_setting_matters(model(name, **setting), **ignored)
+
+
+@pytest.mark.parametrize("local", [7.0, None])
+def test_modernbert_from_transformers_4(local, tmp_path):
+    kinds = ["full_attention", "sliding_attention"] * 2
+    made = model("ModernBert", layer_types=kinds, rope_parameters=thetas(50.0, local or 50.0))
+    save_random_model(made, tmp_path)
+    old = {"global_attn_every_n_layers": 2, "global_rope_theta": 50.0, "local_rope_theta": local}
+    rewrite_config(tmp_path, ["layer_types", "rope_parameters"], **old)
+    ids = list(range(5, 30))
+    expected = made(torch.tensor([ids])).last_hidden_state.detach()
+    np.testing.assert_allclose(hidden_states(tmp_path, ids), expected, 0, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("position_embedding_type", "relative_key"), ("is_decoder", True), ("hidden_act", "mish")],
+)
+def test_a_setting_that_is_not_implemented_is_named(key, value, tmp_path):
+    save_random_model(model("Bert"), tmp_path)
+    rewrite_config(tmp_path, **{key: value})
+    with pytest.raises(ModelError, match=f"Unsupported model.*{value}"):
+        tolka.Encoder(tmp_path)
+
+
+@pytest.mark.parametrize("name", CONVERTIBLE)
+def test_both_folders_encode_as_ctranslate2_does(name, tmp_path):
+    save_with_words(model(name), tmp_path)
+    converted = ctranslate2.converters.TransformersConverter(str(tmp_path)).convert(f"{tmp_path}/c")
+    tokens = [["[CLS]", "the", "not a token", "[SEP]", "cat", "[SEP]"]]
+    options = {} if name == "DistilBert" else {"token_type_ids": [[0, 0, 0, 0, 1, 1]]}
+    expected = ctranslate2.Encoder(converted).forward_batch(tokens, **options)
+    for folder in (tmp_path, converted):
+        actual = tolka.Encoder(folder, compute_type="float32").forward_batch(tokens, **options)
+        np.testing.assert_allclose(actual.last_hidden_state, expected.last_hidden_state, 0, 1e-4)
+        if expected.pooler_output is not None:
+            np.testing.assert_allclose(actual.pooler_output, expected.pooler_output, 0, 1e-4)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-bert/bert-base-uncased",
+        "FacebookAI/xlm-roberta-base",
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
+        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.slow),
+    ],
+)
+def test_real_model(name):
+    folder = hub_folder(name)
+    text = "The house is small, aber der Garten ist grün. " * 7
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids
+    with torch.no_grad():
+        expected = transformers.AutoModel.from_pretrained(folder)(torch.tensor([ids]))[0]
+    loaded = tolka.load(folder, compute_type="float32")
+    assert loaded.tokenizer.encode(text) == ids
+    actual = loaded.model.forward_batch([ids]).last_hidden_state
+    np.testing.assert_allclose(actual, expected, 0, 1e-3)
