@@ -94,7 +94,7 @@ class Reading:
         return states
 
     def _shifted(self, ids: Sequence[int]) -> list[int]:
-        """An encoder-decoder's decoder reads the input again, one step late, up to its end token."""
+        """After an encoder, the decoder reads the input again, a step late, up to its end token."""
         checkpoint = self.engine.checkpoint
         start, eos = map(
             checkpoint.vocabulary.find, (checkpoint.decoder_start, checkpoint.vocabulary.eos)
