@@ -9,6 +9,10 @@ defaults:
   bos_token_id: 1
   eos_token_id: 2
 
+requires:
+  # Transformers leaves out the output biases with this.
+  slow_but_exact: [false]
+
 spec:
   decoder:
     embedding: {norm: $norm}

@@ -139,6 +139,7 @@ def test_sliding_layers_get_a_cache_of_their_own(tmp_path):
         ("qwen3", {"layer_types": ["chunked_attention"] * 2}, "layer_types"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("gpt2", {"scale_attn_weights": "false"}, "scale_attn_weights"),
+        ("bloom", {"slow_but_exact": True}, "slow_but_exact"),
         ("gptj", {"rotary_dim": 64}, "64 columns"),
         ("mpt", {"attn_config": {"alibi": False}}, "alibi"),
         ("mpt", {"attn_config": {"qk_ln": True}}, "qk_ln"),

@@ -1,10 +1,13 @@
 """Every decoder-only and T5Gemma family against Transformers, switch by switch."""
 
+import numpy as np
 import pytest
+import torch
 
+import tolka
 from tiny_decoders import CONFIGS, config, merged, model
 from tolka.errors import ModelError
-from tolka.testing import check_family
+from tolka.testing import check_family, save_random_model
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 UNTIED, TIED = {"tie_word_embeddings": False}, {"tie_word_embeddings": True}
@@ -17,6 +20,7 @@ LONG = {"max_position_embeddings": 64, ORIGINAL: 16}
 LONG_ROPE = LONG | {"rope_scaling": {"type": "longrope", **FACTORS}}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
 NEW_FALCON = {"new_decoder_architecture": True, "num_kv_heads": 2}
+SMALL_VISION = {"mm_embed_dim": 16, "output_proj_dims": 16, "patch_size": 2, "mm_posemb_size": 4}
 GEMMA_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "moe_intermediate_size": 20}
 GEMMA_EXPERTS |= {"top_k_experts": 2}
 
@@ -204,6 +208,7 @@ HARMLESS = [
     ("gemma", {"hidden_activation": "relu"}),
     ("gemma2", {"hidden_act": "relu"}),
     ("gemma4_text", {"num_global_key_value_heads": 1}),
+    ("gemma4_unified", {"vision_config": SMALL_VISION, "audio_config": {}}),
     ("gpt2", UNTIED),
     ("gptj", TIED),
     ("gemma3", UNTIED),
@@ -234,3 +239,56 @@ def test_switch(name, needed, switch):
 @pytest.mark.parametrize(("name", "settings"), HARMLESS, ids=str)
 def test_harmless_setting(name, settings):
     check_family(model(config(name, settings)), config=config(name, settings))
+
+
+@pytest.mark.parametrize("beam_size", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("phi3", LONG_ROPE), ("gemma4_text", {"num_kv_shared_layers": 2}), ("mixtral", {})],
+)
+def test_generation_past_a_threshold_or_window(tmp_path, name, settings, beam_size):
+    settings = config(name, settings | {"eos_token_id": 2})
+    oracle, prompt = save_random_model(model(settings), tmp_path), [5, 17, 60]
+    result = tolka.Generator(str(tmp_path), compute_type="float32").generate_batch(
+        [[f"t{i}" for i in prompt]],
+        beam_size=beam_size,
+        max_length=24,
+        end_token=[],
+        include_prompt_in_result=False,
+        length_penalty=0,
+        return_scores=True,
+    )[0]
+    ids, score = result.sequences_ids[0], 0.0
+    assert len(ids) == 24
+    for step, token in enumerate(ids):
+        with torch.no_grad():
+            logits = oracle(torch.tensor([prompt + ids[:step]])).logits[0, -1]
+        score += logits.log_softmax(-1)[token].item()
+        assert beam_size > 1 or token == logits.argmax()
+    assert result.scores[0] == pytest.approx(score, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("gemma4_text", GEMMA_EXPERTS), ("falcon", {"alibi": True}), ("qwen3_moe", {}), ("opt", {})],
+)
+def test_int8_stays_close(tmp_path, name, settings):
+    save_random_model(model(config(name, settings)), tmp_path)
+    exact, rounded = (
+        np.asarray(tolka.Generator(str(tmp_path), compute_type=kind).forward_batch([[*range(30)]]))
+        for kind in ("float32", "int8")
+    )
+    # The median, because rounding may send a token to another expert.
+    assert 0 < np.median(np.abs(rounded - exact)) < 0.1 * exact.std()
+
+
+@pytest.mark.parametrize("name", ["t5gemma", "t5gemma2"])
+def test_translation(tmp_path, name):
+    oracle, source = save_random_model(model(config(name)), tmp_path), list(range(5, 25))
+    expected = oracle.generate(
+        torch.tensor([source]), min_new_tokens=12, max_new_tokens=12, use_cache=False
+    )
+    result = tolka.Translator(str(tmp_path), compute_type="float32").translate_batch(
+        [[f"t{i}" for i in source]], beam_size=1, min_decoding_length=12, max_decoding_length=12
+    )
+    assert result[0].hypotheses[0] == [f"t{i}" for i in expected[0, 1:].tolist()]

@@ -38,7 +38,7 @@ class T5Gemma(YamlFamily):
         }
 
     def encoder_layer(self, layer: Layer) -> Layer:
-        """The window reaches this far to either side, inclusive."""
+        """The window reaches this far to either side, inclusive, as in Transformers 5."""
         window = layer.attention.window
         return _with_attention(layer, window=window + 1) if window else layer
 
