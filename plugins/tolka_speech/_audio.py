@@ -16,8 +16,6 @@ Floats = NDArray[np.float32]
 AudioInput = str | os.PathLike[str] | BinaryIO | NDArray[Any]
 
 SAMPLE_RATE = 16_000
-_SILENCE = 10 ** (-70 / 20)
-"""The level below which 20 ms count as silent: about ten steps of 16-bit sound."""
 _log = logging.getLogger("tolka")
 
 
@@ -49,14 +47,6 @@ class Recording:
         """Pass over samples that `peek` gave."""
         self._buffer = self._buffer[count:]
         self.position += count
-
-
-def audible(samples: Floats) -> range:
-    """From the first sound to the last. It is empty for silence."""
-    size = SAMPLE_RATE // 50
-    levels = np.pad(samples, (0, -len(samples) % size), "edge").reshape(-1, size).std(axis=1)
-    loud = np.flatnonzero(levels > _SILENCE) * size
-    return range(loud[0], min(len(samples), loud[-1] + size)) if len(loud) else range(0)
 
 
 @contextmanager

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from tolka import StorageView
-from tolka_speech._audio import SAMPLE_RATE, Recording, audible
+from tolka_speech._audio import SAMPLE_RATE, Recording
 from tolka_speech._features import HOP, log_mel
+from tolka_speech._silence import audible
 from tolka_speech._whisper_text import UNSPACED_LANGUAGES, Run, split_runs, token_texts, word_spans
 from tolka_speech._whisper_tokens import TIMESTAMP_SECONDS, WhisperTokens
 from tolka_speech.transcript import Segment, Word

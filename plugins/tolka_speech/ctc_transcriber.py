@@ -12,7 +12,8 @@ import numpy as np
 from tolka.checkpoint import Checkpoint
 from tolka.errors import ModelError
 from tolka_speech import _features
-from tolka_speech._audio import SAMPLE_RATE, AudioInput, Floats, Recording, audible, open_recording
+from tolka_speech._audio import SAMPLE_RATE, AudioInput, Floats, Recording, open_recording
+from tolka_speech._silence import audible
 from tolka_speech._transcriber import OnSegment, collect, seconds
 from tolka_speech.transcript import Segment, Transcript, Word
 from tolka_speech.wav2vec2 import Wav2Vec2, Wav2Vec2Bert

@@ -25,7 +25,7 @@ SENTENCES = [
     "Please remember to close the door when you leave the building.",
     "Our friends have invited us to stay with them for the summer.",
 ]
-GERMAN = "Guten Morgen, meine Damen und Herren. Heute ist das Wetter sehr schön."
+GERMAN = "Guten Morgen, meine Damen und Herren. Ich freue mich, dass Sie nach Berlin gekommen sind."
 
 _PLAIN = jiwer.Compose(
     [
@@ -62,6 +62,13 @@ def read_wav(path):
 
 def silence(seconds):
     return np.zeros(round(seconds * RATE), np.float32)
+
+
+def bursts(seconds):
+    """Noise that swells and fades, which is not taken for silence."""
+    times = np.arange(round(seconds * RATE)) / RATE
+    swell = 0.1 + 0.08 * np.sin(5 * times)
+    return (np.random.default_rng(0).standard_normal(len(times)) * swell).astype(np.float32)
 
 
 def write_wav(path, samples, rate=RATE):

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import transformers
 
-from speech.recordings import RATE, silence, write_media, write_wav
+from speech.recordings import RATE, SENTENCES, silence, speak, write_media, write_wav
 from speech.speech_models import noise
 from tolka_speech import _features
-from tolka_speech._audio import AudioError, audible, open_recording
+from tolka_speech._audio import AudioError, open_recording
+from tolka_speech._silence import audible
 
 
 def tone(rate=RATE, seconds=2):
@@ -57,7 +58,7 @@ def test_rates_and_channels(tmp_path, rate, channels):
 
 
 def test_sound_that_starts_late_in_a_video_keeps_its_time(tmp_path):
-    samples = read(write_media(tmp_path / "a.mkv", tone(), "flac", video=True, delay=3))
+    samples = read(write_media(tmp_path / "a.mkv", tone(seconds=1), "flac", video=True, delay=3))
     assert audible(samples).start / RATE == pytest.approx(3, abs=0.05)
 
 
@@ -117,7 +118,19 @@ def test_only_files_and_other_rates_need_the_extra(monkeypatch, tmp_path):
 
 def test_audible():
     assert not audible(silence(1) + 0.2 + noise(RATE) * 2**-15)
-    assert audible(np.concatenate([silence(1), tone() / 100, silence(1)])) == range(RATE, 3 * RATE)
+    beep = tone(seconds=1) / 100
+    assert audible(np.concatenate([silence(1), beep, silence(1)])) == range(RATE, 2 * RATE)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_hiss_is_not_audible_but_one_word_under_it_is(seed):
+    hiss = noise(30 * RATE, seed=seed) / 20
+    assert not audible(hiss)
+    assert not audible(hiss + tone(seconds=30))
+    assert audible(speak(SENTENCES[seed]))
+    word = speak("yes")
+    hiss[seed * RATE :][: len(word)] += word * (hiss.std() / word.std() / 2)
+    assert audible(hiss)
 
 
 @pytest.mark.parametrize("bins", [80, 128])

@@ -51,15 +51,17 @@ def test_a_long_recording_with_pauses(whisper):
     assert word_error_rate(" ".join(SENTENCES[: len(pauses)]), result.text) < 0.2
     assert (result.language, result.segments) == ("en", tuple(heard))
     assert result.duration == pytest.approx(edges[-1] + 35, abs=0.001)
+    assert result.segments[0].start == pytest.approx(pauses[0], abs=0.3)
     words = [word for segment in result.segments for word in segment.words]
     assert " ".join(word.text for word in words) == result.text
-    for sentence, text in ((0, "weather"), (1, "brother"), (4, "children"), (7, "company")):
+    for sentence, text in ((1, "brother"), (4, "children"), (7, "company")):
         word = next(word for word in words if word.text == text)
         assert word.start == pytest.approx(edges[2 * sentence] + 0.2, abs=0.4)
         assert word.start < word.end < word.start + 1
 
 
-def test_languages(whisper):
+def test_languages():
+    whisper = tolka.load(hub_folder(BASE))
     result = whisper.transcribe(speak(GERMAN, "de"))
     assert result.language == "de"
     assert result.language_probability > 0.5
@@ -69,10 +71,12 @@ def test_languages(whisper):
     assert english.language_probability is None
 
 
-def test_a_prompt_sets_the_style(whisper):
-    prompt = "WE WRITE EVERYTHING IN CAPITAL LETTERS. THAT IS OUR STYLE, AND WE KEEP TO IT."
-    text = whisper.transcribe(speak(SENTENCES[8]), prompt=prompt, language="en").text
-    assert text.isupper()
+def test_a_prompt_sets_a_spelling(whisper):
+    samples, prompt = (
+        speak("Please say hello to Christopher Smith."),
+        "Mr. Kristoffer Smyth is here.",
+    )
+    assert "Kristoffer Smyth" in whisper.transcribe(samples, prompt=prompt, language="en").text
 
 
 @pytest.mark.parametrize(

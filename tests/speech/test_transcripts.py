@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tolka
-from speech.recordings import RATE, silence
+from speech.recordings import RATE, bursts, silence
 from speech.speech_models import (
     TEXT_TOKENS,
     noise,
@@ -93,11 +93,11 @@ def test_unlikely_text_is_tried_again_at_each_temperature(folder, monkeypatch):
 
     monkeypatch.setattr(transcriber.model, "generate", spy)
     options = {"temperatures": [0, 0.3, 0.4], "word_timestamps": True}
-    result = transcriber.transcribe(noise(3 * RATE), **options)
+    result = transcriber.transcribe(bursts(3), **options)
     # Random weights never give likely text, so none of it becomes context.
     assert seen == [(0, 3), (0.3, 3), (0.4, 3)] * (len(seen) // 3)
     assert len(seen) >= 6
-    assert result == transcriber.transcribe(noise(3 * RATE), **options)
+    assert result == transcriber.transcribe(bursts(3), **options)
     times = [t for s in result.segments for word in s.words for t in (word.start, word.end)]
     assert times == sorted(times)
     assert 0 <= times[0] < times[-1] <= result.duration == 3
@@ -106,11 +106,11 @@ def test_unlikely_text_is_tried_again_at_each_temperature(folder, monkeypatch):
 def test_english_only_model(tmp_path):
     save_whisper(tmp_path, multilingual=False, max_source_positions=100)
     transcriber = tolka.load(tmp_path)
-    assert transcriber.transcribe(noise(RATE), temperatures=0).language == "en"
+    assert transcriber.transcribe(bursts(1), temperatures=0).language == "en"
     with pytest.raises(ValueError, match="cannot translate"):
-        transcriber.transcribe(noise(RATE), translate=True)
+        transcriber.transcribe(bursts(1), translate=True)
     with pytest.raises(ValueError, match="no spoken language 'de'"):
-        transcriber.transcribe(noise(RATE), language="de")
+        transcriber.transcribe(bursts(1), language="de")
 
 
 @pytest.mark.parametrize(
@@ -123,11 +123,11 @@ def test_ctc_windows_cover_each_frame_once(tmp_path, make):
         assert transcriber.transcribe(samples).segments == ()
     step = transcriber._frame_samples
     for seconds in (20, 37.3):
-        with open_recording(noise(round(seconds * RATE))) as recording:
+        with open_recording(bursts(seconds)) as recording:
             positions = [frame[0] for frame in transcriber._frames(recording)][:-1]
         assert positions == list(range(0, positions[-1] + 1, step))
         assert positions[-1] / RATE == pytest.approx(seconds, abs=0.07)
-    result = transcriber.transcribe(np.concatenate([silence(41), noise(RATE)]))
+    result = transcriber.transcribe(np.concatenate([silence(41), bursts(1)]))
     assert result.segments[0].start > 30
 
 
