@@ -28,3 +28,27 @@ def data_file():
         return Path(folder, name)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    """A tiny random model of each kind, by name."""
+    import transformers
+
+    import tiny
+    from tolka.testing import save_random_model
+
+    windowed = transformers.MistralConfig(
+        **tiny.llama().config.to_diff_dict() | {"sliding_window": 9}
+    )
+    windowed.model_type = "mistral"
+    models = {
+        "llama": tiny.llama(),
+        "gpt2": tiny.gpt2(),
+        "t5": tiny.t5(),
+        "windowed": transformers.MistralForCausalLM(windowed),
+    }
+    found = {name: tmp_path_factory.mktemp(name) for name in models}
+    for name, model in models.items():
+        save_random_model(model, found[name])
+    return found

@@ -85,9 +85,17 @@ def locate(model: str | os.PathLike[str], patterns: Iterable[str]) -> ModelFiles
 
 def _download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
+    from tqdm import tqdm
+
+    class Progress(tqdm):  # type: ignore[type-arg]
+        """Shown only on a terminal, and only once the wait is long enough to notice."""
+
+        def __init__(self, *arguments: Any, name: str = "", **settings: Any) -> None:
+            settings |= {"disable": None, "delay": 1, "leave": False}
+            super().__init__(*arguments, **settings)
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
+        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=Progress))
     except errors.GatedRepoError:
         remedy = "It is gated: accept its terms on huggingface.co, then run `hf auth login`"
     except errors.RepositoryNotFoundError:

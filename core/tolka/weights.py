@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from tolka.errors import MissingWeightError, ModelError
 
 __all__ = [
+    "INT4_GROUP",
+    "ROTATION_BLOCK",
     "Block",
     "Computed",
     "Encoding",
@@ -22,24 +25,40 @@ __all__ = [
     "concatenate",
     "constant",
     "non_finite_error",
+    "rotate",
 ]
 
-Encoding = Literal["float32", "float16", "bfloat16", "int16", "int8"]
+Encoding = Literal["float32", "float16", "bfloat16", "int16", "int8", "int4"]
+ROTATION_BLOCK = 64
+INT4_GROUP = 32
 
 
 @dataclass(frozen=True)
 class Block:
     """Consecutive rows of a weight, as stored. A value is `data * scales[row]`.
 
-    numpy has no bfloat16, so such data is held as uint16.
+    numpy has no bfloat16, so such data is held as uint16. int4 data is uint8, with the even column
+    in the low four bits; its `scales` and `offsets` are [row, group of `INT4_GROUP` columns], and a
+    value is `data * scale + offset`.
     """
 
     data: NDArray[Any]
     encoding: Encoding = "float32"
     scales: NDArray[np.float32] | None = None
+    offsets: NDArray[np.float32] | None = None
+    rotated_from: int = 0
+    """If not 0, the values are `rotate` of rows that have this many columns."""
 
-    def decode(self) -> NDArray[np.float32]:
+    def stored_values(self) -> NDArray[np.float32]:
+        """As floats, but still rotated."""
         values: NDArray[np.float32]
+        if self.encoding == "int4":
+            assert self.scales is not None
+            assert self.offsets is not None
+            levels = np.stack([self.data & 15, self.data >> 4], axis=-1).astype(np.float32)
+            groups = levels.reshape(*self.scales.shape, INT4_GROUP)
+            values = groups * self.scales[..., None] + self.offsets[..., None]
+            return values.reshape(len(values), -1)
         if self.encoding == "bfloat16":
             values = np.left_shift(self.data, 16, dtype=np.uint32).view(np.float32)
         else:
@@ -47,6 +66,29 @@ class Block:
         if self.scales is not None:
             values = values * self.scales.reshape(-1, *[1] * (values.ndim - 1))
         return values
+
+    def decode(self) -> NDArray[np.float32]:
+        values = self.stored_values()
+        return rotate(values)[:, : self.rotated_from] if self.rotated_from else values
+
+
+@cache
+def _hadamard() -> NDArray[np.float64]:
+    matrix = np.ones((1, 1))
+    while len(matrix) < ROTATION_BLOCK:
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
+    return matrix / math.sqrt(ROTATION_BLOCK)
+
+
+def rotate(rows: NDArray[Any]) -> NDArray[np.float32]:
+    """Pad rows with zeros to whole blocks, and multiply each block by a Hadamard matrix.
+
+    That spreads outliers before rounding. It is orthonormal and its own inverse, so the product of
+    two rotated rows is that of the rows themselves.
+    """
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % ROTATION_BLOCK)))
+    rotated = padded.reshape(-1, ROTATION_BLOCK) @ _hadamard()
+    return rotated.reshape(padded.shape).astype(np.float32)
 
 
 class Weight(ABC):
@@ -87,7 +129,9 @@ class Weight(ABC):
         self, shape: Sequence[int], rearrange: Callable[[NDArray[np.float32]], ArrayLike]
     ) -> Weight:
         """The same values in other places. For new values, use `Computed`."""
-        return Computed(self.name, shape, lambda: rearrange(self.array()), self.encoding)
+        # The groups of int4 do not survive a rearrangement.
+        encoding = "int8" if self.encoding == "int4" else self.encoding
+        return Computed(self.name, shape, lambda: rearrange(self.array()), encoding)
 
 
 class Computed(Weight):

@@ -9,6 +9,8 @@
 #undef _mm512_cvtepi16_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepi32_epi8
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_maskz_loadu_ps emulated_masked_load
 #define _mm512_mask_storeu_ps emulated_masked_store
 #define _mm512_cvtepi16_epi32 emulated_widen

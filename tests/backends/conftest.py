@@ -1,4 +1,7 @@
+import os
 import runpy
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -20,12 +23,10 @@ def emulating_library(tmp_path_factory):
     script = runpy.run_path(str(HERE.parents[1] / "backends" / "cpu" / "compile_library.py"))
     library = tmp_path_factory.mktemp("emulated") / "libtolka_cpu.so"
     shim = f'-DTOLKA_EMULATE_AVX512="{HERE / "avx512_emulation.h"}"'
-    try:
-        script["compile_library"](library, [shim, "-O1", "-w"])
-    except RuntimeError as error:
-        if "simde/x86/avx512.h" not in str(error).partition("failed:")[2][:1000]:
-            raise
+    probe = [*shlex.split(os.environ.get("CC") or "cc"), "-E", "-include", "simde/check.h", "-"]
+    if subprocess.run(probe, input=b"", capture_output=True).returncode:
         pytest.skip("this CPU lacks AVX-512, and SIMDe (libsimde-dev) is not installed")
+    script["compile_library"](library, [shim, "-Og", "-w"])
     return library
 
 

@@ -11,7 +11,7 @@ from tolka.backend import Arrays, Backend, Capabilities, LoadedModel, Session, S
 from tolka.program import PAGE_SLOTS, Cache, Matrix, Program, ops
 from tolka.weights import Weight, non_finite_error
 from tolka_backend_numpy import _attention, _dense, _select
-from tolka_backend_numpy._matrices import FloatMatrix, Floats, Int8Matrix
+from tolka_backend_numpy._matrices import FloatMatrix, Floats, Int4Matrix, Int8Matrix, PackedMatrix
 from tolka_backend_numpy._state import State
 
 _DEFINITIONS: dict[type[ops.Op], Callable[[Any, State], None]] = {
@@ -37,7 +37,7 @@ _DEFINITIONS: dict[type[ops.Op], Callable[[Any, State], None]] = {
 
 class NumpyBackend(Backend):
     def probe(self) -> Capabilities:
-        types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32"})
+        types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32", "int4"})
         return Capabilities(types, "numpy", "the reference interpreter has no kernels of its own")
 
     def load(
@@ -52,13 +52,18 @@ def _finite(weight: Weight, values: Floats) -> Floats:
     return values
 
 
-def _pack(matrix: Matrix, compute_type: str) -> FloatMatrix | Int8Matrix:
-    values = _finite(matrix.weight, matrix.weight.array())
-    if matrix.quantize and compute_type.startswith("int8"):
-        return Int8Matrix(values)
-    with np.errstate(over="ignore"):
-        packed = FloatMatrix(values, compute_type if matrix.quantize else "float32")
-    _finite(matrix.weight, packed.values)
+def _pack(matrix: Matrix, compute_type: str) -> PackedMatrix:
+    weight = matrix.weight
+    packed: PackedMatrix
+    with np.errstate(all="ignore"):
+        if matrix.quantize and compute_type == weight.encoding == "int4":
+            packed = Int4Matrix(weight)
+        elif matrix.quantize and compute_type in ("int8_float32", "int4"):
+            packed = Int8Matrix(weight)
+        else:
+            values = _finite(weight, weight.array())
+            packed = FloatMatrix(values, compute_type if matrix.quantize else "float32")
+    _finite(weight, packed.values)
     return packed
 
 

@@ -2,29 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.backend import ROTATION_BLOCK
+from tolka.weights import INT4_GROUP, Weight, rotate
 
 Floats = NDArray[np.float32]
-
-
-@cache
-def _hadamard() -> NDArray[np.float64]:
-    matrix = np.ones((1, 1))
-    while len(matrix) < ROTATION_BLOCK:
-        matrix = np.block([[matrix, matrix], [matrix, -matrix]]) / np.sqrt(2)
-    return matrix
-
-
-def rotate(rows: Floats) -> Floats:
-    """Pad to whole blocks and rotate each. The rotation is orthonormal and its own inverse."""
-    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % ROTATION_BLOCK)))
-    rotated = padded.reshape(-1, ROTATION_BLOCK) @ _hadamard()
-    return rotated.reshape(padded.shape).astype(np.float32)
 
 
 def round_rows(rows: Floats, largest: int) -> Floats:
@@ -63,12 +46,38 @@ class FloatMatrix:
 class Int8Matrix:
     """Weights and activations are rotated, which spreads their outliers, then rounded per row."""
 
-    def __init__(self, values: Floats) -> None:
-        self.depth = values.shape[1]
-        self.values = round_rows(rotate(values), 127)
+    def __init__(self, weight: Weight) -> None:
+        self.depth = weight.shape[1]
+        rotated = [
+            block.stored_values()
+            if block.rotated_from
+            else rotate(block.decode().reshape(-1, self.depth))
+            for block in weight.blocks()
+        ]
+        self.values = round_rows(np.concatenate(rotated), 127)
 
     def multiply(self, x: Floats) -> Floats:
         return round_rows(rotate(x), 127) @ self.values.T
 
     def look_up(self, ids: NDArray[np.int32]) -> Floats:
         return rotate(self.values[ids])[:, : self.depth]
+
+
+class Int4Matrix:
+    """Weights stay as they came. Activations are rounded to int8 in the weights' groups."""
+
+    def __init__(self, weight: Weight) -> None:
+        blocks = list(weight.blocks())
+        self.depth = weight.shape[1]
+        self.is_rotated = bool(blocks[0].rotated_from)
+        self.values = np.concatenate([block.stored_values() for block in blocks])
+
+    def multiply(self, x: Floats) -> Floats:
+        x = rotate(x) if self.is_rotated else x
+        return round_rows(x.reshape(-1, INT4_GROUP), 127).reshape(x.shape) @ self.values.T
+
+    def look_up(self, ids: NDArray[np.int32]) -> Floats:
+        return rotate(self.values[ids])[:, : self.depth] if self.is_rotated else self.values[ids]
+
+
+PackedMatrix = FloatMatrix | Int8Matrix | Int4Matrix

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from tolka.program import Cache, CacheLayer, Matrix, Value
 from tolka.weights import Weight
-from tolka_backend_numpy._matrices import FloatMatrix, Floats, Int8Matrix
+from tolka_backend_numpy._matrices import Floats, PackedMatrix
 
 
 @dataclass
 class State:
-    matrices: Mapping[Matrix, FloatMatrix | Int8Matrix]
+    matrices: Mapping[Matrix, PackedMatrix]
     tensors: Mapping[Weight, Floats]
     caches: Mapping[Cache, Floats]
     values: dict[Value, NDArray[Any]]

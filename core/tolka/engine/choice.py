@@ -6,6 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ _FALLBACKS = {
     "int8_float32": ("int16", "float16"),
     "int8_float16": ("int8_float32", "float16", "int16"),
     "int8_bfloat16": ("int8_float32", "bfloat16"),
+    "int4": ("int8_float16", "int8_float32", "float16"),
 }
 _FASTEST_FIRST = ("int8_float16", "int8_float32", "int16", "float16")
 COMPUTE_TYPES = ("default", "auto", "float", "int8", *_FALLBACKS)
@@ -105,9 +107,14 @@ def choose_compute_type(
     if requested not in COMPUTE_TYPES:
         raise ValueError(f"Invalid compute type: {requested}. Choose {', '.join(COMPUTE_TYPES)}")
     supported = choice.capabilities.compute_types
-    if requested == "auto":
+    if requested == "int4" and saved != "int4":
+        raise ValueError(
+            "Requested int4 compute type, but the model's weights are not int4, and rounding them "
+            "at load would lose too much. Run `tolka convert --quantization int4 --calibration FILE`."
+        )
+    if requested == "auto" and saved != "int4":
         order = [*_FASTEST_FIRST, "float32"]
-    elif requested == "default":
+    elif requested in ("auto", "default"):
         order = [saved, *_FALLBACKS[saved], "float32"]
     elif requested == "int8":
         order = [f"int8_{saved.removeprefix('int8_')}", "int8_float32"]
@@ -146,3 +153,19 @@ def choose_threads(intra_threads: int, workers: int) -> tuple[int, str]:
     cores = usable_cores()
     # A step's ops are too short to feed many more threads than this.
     return max(1, min(cores // workers, 16)), f"{cores} usable cores, {workers} worker(s)"
+
+
+def choose_cache_bytes() -> int:
+    """The bound on a model's key-value caches: `TOLKA_CACHE_MB`, or half of the memory."""
+    if setting := os.environ.get("TOLKA_CACHE_MB"):
+        with suppress(ValueError):
+            if 0 < (megabytes := float(setting)) < math.inf:
+                return int(megabytes * 2**20)
+        raise ValueError(f"TOLKA_CACHE_MB must be a positive number, not {setting!r}")
+    memory = 2**40
+    with suppress(AttributeError, ValueError):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
+    return memory // 2

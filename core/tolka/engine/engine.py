@@ -12,7 +12,12 @@ from typing import Any, TypeVar
 
 from tolka.backend import LoadedModel
 from tolka.checkpoint import Checkpoint
-from tolka.engine.choice import choose_backend, choose_compute_type, choose_threads
+from tolka.engine.choice import (
+    choose_backend,
+    choose_cache_bytes,
+    choose_compute_type,
+    choose_threads,
+)
 from tolka.engine.loading import build_programs
 from tolka.engine.runner import Runner
 from tolka.engine.workers import MAX_HYPOTHESES, Job, Workers
@@ -68,6 +73,7 @@ class Engine:
         )
         self.worker_count = len(placement.device_indices) * placement.inter_threads
         self.threads, _ = choose_threads(placement.intra_threads, self.worker_count)
+        self._cache_bytes = choose_cache_bytes() // self.worker_count
         self.programs = build_programs(checkpoint)
         self._lock = threading.RLock()
         self._residence = _Residence()
@@ -152,7 +158,9 @@ class Engine:
                     for _ in range(self.placement.inter_threads)
                 ]
                 limit = self.placement.max_queued_batches or 4 * self.worker_count
-                residence.workers = Workers(runners, limit if limit > 0 else None)
+                residence.workers = Workers(
+                    runners, limit if limit > 0 else None, self._cache_bytes
+                )
             return residence.workers
 
 

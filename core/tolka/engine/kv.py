@@ -24,6 +24,10 @@ class PagePool:
     def in_use(self) -> int:
         return len(self._references) - len(self._free)
 
+    @property
+    def available(self) -> int:
+        return self._limit - self.in_use
+
     def allocate(self) -> int:
         if self._free:
             page = self._free.pop()
@@ -33,7 +37,7 @@ class PagePool:
         if page >= self._limit:
             raise MemoryError(
                 f"The key-value cache is full, at {page * PAGE_SLOTS} tokens. "
-                "Lower max_batch_size, the beam size or the lengths."
+                "Lower the beam size or the lengths, or raise TOLKA_CACHE_MB."
             )
         self._grow(page + 1)
         self._references.append(1)
@@ -64,6 +68,9 @@ class History:
         self._lengths: deque[int] = deque()
         """For each page, `length` as it was after the last write there."""
         self._spare = range(0)
+
+    def can_append(self, count: int) -> bool:
+        return count * len(self.tables) <= len(self._spare) + self._pool.available * PAGE_SLOTS
 
     def append(self, count: int) -> None:
         """Give every hypothesis `count` new slots."""
@@ -109,8 +116,9 @@ class History:
             self._pool.retain(page)
         return copy
 
-    def release(self) -> None:
+    def release(self, hypotheses: int = 1) -> None:
+        """Return all pages, and start again with this many empty tables."""
         while self._pages:
             self._pool.release(self._pages.pop())
         self._lengths.clear()
-        self.tables, self._spare = [], range(0)
+        self.tables, self.length, self._spare = [b""] * hypotheses, 0, range(0)

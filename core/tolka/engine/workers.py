@@ -35,7 +35,11 @@ class _Batch:
 class Workers:
     """Each worker refills its running tasks from the queue as others finish."""
 
-    def __init__(self, runners: Sequence[Runner], max_queued_batches: int | None) -> None:
+    def __init__(
+        self, runners: Sequence[Runner], max_queued_batches: int | None, cache_bytes: int
+    ) -> None:
+        """`cache_bytes` bounds each worker's key-value caches."""
+        self._cache_bytes = cache_bytes
         self._max_queued = max_queued_batches
         self._changed = threading.Condition()
         self._queue: deque[_Batch] = deque()
@@ -103,7 +107,7 @@ class Workers:
         self._active = [b for b in self._active if not all(f.done() for f in reversed(b.futures))]
 
     def _work(self, runner: Runner) -> None:
-        scheduler = Scheduler(runner)
+        scheduler = Scheduler(runner, self._cache_bytes)
         with self._changed:
             self._idle -= 1
         while not self._closing:

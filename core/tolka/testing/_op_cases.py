@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.backend import ROTATION_BLOCK
 from tolka.engine import offsets_of
 from tolka.program import PAGE_SLOTS, Activation, Builder, Cache, CacheLayer, Value
 from tolka.program.ops import Edit
-from tolka.weights import Computed, Weight, constant
+from tolka.weights import Computed, Weight, constant, rotate
 
 _FLOAT_TYPES = ("float32", "float16", "bfloat16", "int16")
 _ALL_TYPES = (*_FLOAT_TYPES, "int8_float32")
@@ -61,7 +60,7 @@ class Trial:
     def filled_cache(
         self, heads: int, head_width: int, entries: Sequence[int], rows: Sequence[int]
     ) -> CacheLayer:
-        """A layer with random `entries` per sequence in scattered slots, for `rows` queries each."""
+        """A layer with random `entries` in scattered slots, and `rows` queries, per sequence."""
         cache = Cache(f"cache{next(self._numbers)}")
         cache.add_layer(1, 5)
         layer = cache.add_layer(heads, head_width)
@@ -116,14 +115,11 @@ def linear_fused(t: Trial) -> None:
 @_case("int8_float32")
 def linear_saturating(t: Trial) -> None:
     """Rotated values at the ends of the range, where sums in 16 bits would saturate."""
-    hadamard = np.ones((1, 1))
-    while len(hadamard) < ROTATION_BLOCK:
-        hadamard = np.kron([[1, 1], [1, -1]], hadamard) / np.sqrt(2)
 
     def rotating_to_extremes(rows: int) -> NDArray[Any]:
         levels = t.random.choice([-127, -65, -64, -1, 0, 1, 2, 64, 65, 127], (rows, 256))
         levels[0], levels[1], levels[:, 0] = 127, -127, 127
-        return np.asarray(levels.reshape(-1, ROTATION_BLOCK) @ hadamard).reshape(rows, -1) / 512
+        return rotate(levels / 512)
 
     t.exact = True
     weight = constant("extremes", rotating_to_extremes(70))
