@@ -1,0 +1,1 @@
+"""Readers for the checkpoints of training frameworks."""

@@ -1,0 +1,1 @@
+"""Tolka on a Ray cluster."""
