@@ -7,10 +7,13 @@ import pytest
 
 pytest.importorskip("ctranslate2")
 
+import tiny
 import tolka
-from ct2_folders.oracle import check_folder, random_texts
-from ct2_folders.random_specs import SIZE, WIDTH, save, translator
+from ct2_folders.oracle import check_folder, convert_random_model, random_texts
+from ct2_folders.random_specs import SIZE, WIDTH, generator, save, translator
 from tolka.engine import read_checkpoint
+from tolka.engine.loading import build_programs
+from tolka.program import Matrix
 from tolka_converters import stored
 
 SAVED_TYPES = {
@@ -65,3 +68,27 @@ def test_files_in_memory(tmp_path, as_files):
     files = {name: io.BytesIO(data) for name, data in files.items()} if as_files else files
     results = tolka.Translator("in memory", files=files).score_batch(texts, texts)
     assert [r.log_probs for r in results] == [r.log_probs for r in expected]
+
+
+def test_converted_folder_does_the_same_work_as_its_source(tmp_path):
+    def work(folder):
+        programs = build_programs(read_checkpoint(folder)).values()
+        matrices = {w.weight for p in programs for w in p.weights if isinstance(w, Matrix)}
+        ops = [[type(op) for op in program.ops] for program in programs]
+        return ops, sorted(matrix.shape for matrix in matrices)
+
+    assert work(convert_random_model(tiny.t5(), tmp_path)) == work(tmp_path)
+
+
+def test_rounding_twice_costs_no_more_than_rounding_once(tmp_path):
+    ids = np.random.default_rng(0).integers(SIZE, size=(8, 32)).tolist()
+
+    def int8_error(quantization):
+        folder = save(generator(), tmp_path / quantization, quantization=quantization)
+        exact, rounded = (
+            np.asarray(tolka.Generator(folder, compute_type=each).forward_batch(ids))
+            for each in ("float32", "int8")
+        )
+        return np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
+
+    assert int8_error("int8") < 1.2 * int8_error("float32") < 0.04
