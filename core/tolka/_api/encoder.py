@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tolka._api.id_batches import Inputs, read_ids
 from tolka._api.results import EncoderForwardOutput
 from tolka._api.storage_view import StorageView
+from tolka._checks import is_list, is_list_of
 from tolka.checkpoint import Checkpoint
-from tolka.decoding.checks import is_list, is_list_of
 from tolka.engine import Model, Runner, check_sequence, non_finite_result, pack_sequences, wait
 
 ROWS_PER_RUN = 512

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
+from tolka._api.arguments import Tokens
 from tolka._api.examples import Example
 from tolka._api.request import Request
 from tolka._api.results import GenerationResult
-from tolka._api.types import Tokens
 from tolka.decoding import Hypothesis
 
 

@@ -8,6 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from tolka._api.arguments import (
+    Arguments,
+    Batch,
+    EndToken,
+    LogitBias,
+    Processors,
+    Tokens,
+    without_self,
+)
 from tolka._api.examples import run_examples, scoring_example, truncate
 from tolka._api.generation import generation_example
 from tolka._api.id_batches import Inputs, read_ids
@@ -22,7 +31,6 @@ from tolka._api.results import (
 )
 from tolka._api.storage_view import StorageView
 from tolka._api.streams import Start, async_stream, stream
-from tolka._api.types import Arguments, Batch, EndToken, LogitBias, Processors, Tokens
 from tolka.checkpoint import Checkpoint
 from tolka.decoding import Forward, checked
 from tolka.decoding.scoring import log_softmax
@@ -81,7 +89,7 @@ class Generator(Model):
 
         No BOS is added: begin each prompt with it if the model expects one.
         """
-        request = Request(self.engine, dict(locals()), max_length, min_length)
+        request = Request(self.engine, locals(), max_length, min_length)
         static_ids = request.vocabulary.to_ids(() if static_prompt is None else static_prompt)
         examples = [
             generation_example(request, index, static_ids, tokens)
@@ -112,19 +120,30 @@ class Generator(Model):
 
     @checked
     def forward_batch(
-        self, inputs: Inputs, lengths: StorageView | None = None, *, return_log_probs: bool = False
+        self,
+        inputs: Inputs,
+        lengths: StorageView | None = None,
+        *,
+        return_log_probs: bool = False,
+        return_hidden_states: bool = False,
     ) -> StorageView:
-        """Logits as [batch, time, vocabulary], with zeros past each sequence's end."""
+        """Logits as [batch, time, vocabulary], with zeros past each sequence's end.
+
+        With `return_hidden_states`, the last layer's states take the place of the logits.
+        """
+        if return_log_probs and return_hidden_states:
+            raise ValueError("return_log_probs is not compatible with return_hidden_states")
+        output = "hidden" if return_hidden_states else "logits"
         batch, longest = read_ids(self.engine.checkpoint.vocabulary, inputs, lengths)
-        size = self.engine.programs["decoder"].outputs["logits"].width
-        logits = np.zeros((len(batch), longest, size), np.float32)
-        filled = [(ids, rows[: len(ids)]) for ids, rows in zip(batch, logits, strict=True) if ids]
-        tasks = [Forward(ids, "logits", rows) for ids, rows in filled]
+        width = self.engine.programs["decoder"].outputs[output].width
+        values = np.zeros((len(batch), longest, width), np.float32)
+        filled = [(ids, rows[: len(ids)]) for ids, rows in zip(batch, values, strict=True) if ids]
+        tasks = [Forward(ids, output, rows) for ids, rows in filled]
         wait(self.engine.submit(tasks, [len(ids) for ids, _ in filled]))
         if return_log_probs:
             for _, rows in filled:
                 log_softmax(rows)
-        return StorageView(logits)
+        return StorageView(values)
 
     @checked
     def generate_iterable(
@@ -175,7 +194,7 @@ class Generator(Model):
         logits_processors: Processors | None = None,
     ) -> Iterator[GenerationStepResult]:
         """The new tokens of one prompt or a batch, as they come. `close()` stops the decoding."""
-        return stream(self._streamed(locals()), callback)
+        return stream(self.engine, self._streamed(locals()), callback)
 
     def async_generate_tokens(
         self,
@@ -202,10 +221,10 @@ class Generator(Model):
         logits_processors: Processors | None = None,
     ) -> AsyncIterator[GenerationStepResult]:
         """`generate_tokens` for `async for`. `aclose()` stops the decoding."""
-        return async_stream(self._streamed(locals()), callback)
+        return async_stream(self.engine, self._streamed(locals()), callback)
 
     def _streamed(self, arguments: Arguments) -> Start:
-        options = {name: value for name, value in arguments.items() if name != "self"}
+        options = without_self(arguments)
         prompt = options.pop("prompt")
         is_single = len(prompt) > 0 and isinstance(prompt[0], str)
         options["return_scores"] = options.pop("return_log_prob")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tolka._api.storage_view import DataType, StorageView
-from tolka.decoding.checks import is_list, is_list_of
+from tolka._checks import is_list, is_list_of
 from tolka.vocabulary import Vocabulary
 
 Inputs = Sequence[Sequence[str]] | Sequence[Sequence[int]] | StorageView

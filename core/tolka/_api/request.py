@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tolka._api.arguments import Arguments, EndToken, LogitBias, Processors, without_self
 from tolka._api.results import GenerationStepResult
 from tolka._api.storage_view import StorageView
-from tolka._api.types import Arguments, EndToken, LogitBias, Processors
+from tolka._checks import is_list, is_list_of
 from tolka.decoding import (
     Alternatives,
     Hypothesis,
@@ -23,7 +24,6 @@ from tolka.decoding import (
     TokenEvent,
     search,
 )
-from tolka.decoding.checks import is_list, is_list_of
 from tolka.engine import Engine
 from tolka.plugin import registry
 
@@ -44,7 +44,7 @@ class Request:
         self, engine: Engine, arguments: Arguments, max_length: int, min_length: int
     ) -> None:
         decoder = engine.programs["decoder"]
-        self.arguments = arguments
+        self.arguments = without_self(arguments)
         self.vocabulary = engine.checkpoint.vocabulary
         self.size = decoder.outputs["logits"].width
         self.outputs = {output for name, output in _KEPT_OUTPUTS.items() if arguments.get(name)}
@@ -103,8 +103,7 @@ class Request:
                 for h in if_asked("return_logits_vocab")
             ],
             "hidden_states": [
-                StorageView(np.array(h.kept("hidden"), np.float32, ndmin=2)[: len(h.steps)])
-                for h in if_asked("return_hidden_states")
+                StorageView(np.array(h.kept("hidden"))) for h in if_asked("return_hidden_states")
             ],
         }
 
@@ -128,7 +127,7 @@ class Request:
         if not isinstance(token, Integral):
             raise TypeError(f"A token must be a string or an id, not {token!r}")
         if not 0 <= int(token) < self.size:
-            raise ValueError(f"Token {token} is not in the vocabulary of {self.size} ids")
+            raise ValueError(f"Token id {token} is outside the vocabulary (size {self.size})")
         return int(token)
 
     def _end_ids(self, end_token: EndToken | None) -> list[int | None]:

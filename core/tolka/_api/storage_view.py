@@ -82,7 +82,10 @@ class StorageView:
     @property
     def __array_interface__(self) -> dict[str, Any]:
         if self.dtype == DataType.bfloat16:
-            raise RuntimeError("numpy has no bfloat16. Call to(DataType.float32) first.")
+            raise RuntimeError(
+                "Data type bfloat16 is not supported in the array interface. "
+                "Call to(DataType.float32) first."
+            )
         return self._array.__array_interface__
 
     def to(self, dtype: DataType) -> StorageView:

@@ -3,37 +3,51 @@
 from __future__ import annotations
 
 import queue
+import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from tolka._api.results import GenerationStepResult
-from tolka.decoding import AsyncResult
+from tolka.decoding import AsyncResult, collect
+from tolka.engine import Engine
 
 Callback = Callable[[GenerationStepResult], object]
 Start = Callable[..., Sequence[AsyncResult[Any]]]
 """A batch method, with all its arguments but `asynchronous` and `callback`."""
-_Event = GenerationStepResult | AsyncResult[Any]
-"""A token, or an example that has ended."""
+_Event = GenerationStepResult | BaseException | None
+"""A token; or the end, with its error if it had one."""
 
 
-class _Feed:
-    """Passes a call's events to `put`, from the workers' threads."""
+class _Feed(threading.Thread):
+    """Makes the call, which blocks while the model's queue is full, and passes on its events."""
 
-    def __init__(self, put: Callable[[_Event], object], callback: Callback | None) -> None:
-        self._put = put
+    def __init__(
+        self,
+        engine: Engine,
+        start: Start,
+        callback: Callback | None,
+        put: Callable[[_Event], object],
+    ) -> None:
+        # The engine refuses calls from its own callbacks, but can tell only on their thread.
+        engine.submit([], [])
+        super().__init__(name="tolka-stream", daemon=True)
+        self._start_call = start
         self._callback = callback
+        self._put = put
         self._pending: Sequence[AsyncResult[Any]] = ()
         self._is_closed = False
 
-    def start(self, start: Start) -> int:
-        """Gives the number of examples."""
-        self._pending = start(asynchronous=True, callback=self._on_step)
-        for result in self._pending:
-            result.add_done_callback(self._put)
-        if self._is_closed:
-            self.close()
-        return len(self._pending)
+    def run(self) -> None:
+        try:
+            self._pending = self._start_call(asynchronous=True, callback=self._on_step)
+            if self._is_closed:
+                self.close()
+            collect(self._pending)
+        except BaseException as error:
+            self._put(error)
+        else:
+            self._put(None)
 
     def close(self) -> None:
         self._is_closed = True
@@ -41,27 +55,30 @@ class _Feed:
             result.cancel()
 
     def _on_step(self, step: GenerationStepResult) -> object:
+        if self._is_closed:
+            return True
         stops = self._callback is not None and self._callback(step)
         self._put(step)
-        return stops or self._is_closed
+        return stops
 
 
 def stream(
-    start: Start, callback: Callback | None = None
+    engine: Engine, start: Start, callback: Callback | None = None
 ) -> Generator[GenerationStepResult, None, None]:
     events: queue.SimpleQueue[_Event] = queue.SimpleQueue()
-    feed = _Feed(events.put, callback)
+    feed = _Feed(engine, start, callback, events.put)
     try:
-        for _ in range(feed.start(start)):
-            while isinstance(event := events.get(), GenerationStepResult):
-                yield event
-            event.result()
+        feed.start()
+        while isinstance(event := events.get(), GenerationStepResult):
+            yield event
+        if event is not None:
+            raise event
     finally:
         feed.close()
 
 
 async def async_stream(
-    start: Start, callback: Callback | None = None
+    engine: Engine, start: Start, callback: Callback | None = None
 ) -> AsyncGenerator[GenerationStepResult, None]:
     import asyncio
 
@@ -72,12 +89,12 @@ async def async_stream(
         with suppress(RuntimeError):  # The loop has closed, so nobody is listening.
             loop.call_soon_threadsafe(events.put_nowait, event)
 
-    feed = _Feed(put, callback)
+    feed = _Feed(engine, start, callback, put)
     try:
-        # Starting blocks while the model's queue is full, which the event loop must not.
-        for _ in range(await asyncio.to_thread(feed.start, start)):
-            while isinstance(event := await events.get(), GenerationStepResult):
-                yield event
-            event.result()
+        feed.start()
+        while isinstance(event := await events.get(), GenerationStepResult):
+            yield event
+        if event is not None:
+            raise event
     finally:
         feed.close()

@@ -10,9 +10,9 @@ from dataclasses import dataclass, fields
 from functools import partial
 from typing import IO, Any
 
+from tolka._api.arguments import Arguments, FilePath, without_self
 from tolka._api.iterables import process_iterables
 from tolka._api.results import ExecutionStats, ScoringResult, TranslationResult
-from tolka._api.types import Arguments, FilePath
 
 Tokenize = Callable[[str], list[str]]
 Detokenize = Callable[[list[str]], str]
@@ -52,13 +52,15 @@ class FileJob:
     @classmethod
     def split(cls, arguments: Arguments) -> tuple[FileJob, dict[str, Any]]:
         """The job, and the arguments that are left for the batch method."""
-        rest = {name: value for name, value in arguments.items() if name != "self"}
+        rest = without_self(arguments)
         return cls(*[rest.pop(field.name) for field in fields(cls)]), rest
 
     def run(self, method: Callable[..., Any], to_lines: Callable[..., Lines]) -> ExecutionStats:
         start, tokens, examples = time.perf_counter(), 0, 0
         # Bad options must fail before the output file is emptied.
         method([], [], batch_type=self.batch_type)
+        if self.max_batch_size < 1:
+            raise ValueError("max_batch_size must be > 0")
         to_lines = partial(to_lines, self.target_detokenize_fn or " ".join)
         with ExitStack() as stack:
             source = stack.enter_context(_open(self.source_path, "rb"))
@@ -71,7 +73,7 @@ class FileJob:
             results = process_iterables(
                 method,
                 inputs,
-                self.max_batch_size or 2**31,
+                self.max_batch_size,
                 self.batch_type,
                 self.read_batch_size,
                 unequal=RuntimeError("One input file has less examples than the others"),

@@ -8,14 +8,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka._api.arguments import Tokens
 from tolka._api.examples import Example, scoring_example, truncate
 from tolka._api.request import Request
 from tolka._api.results import ScoringResult, TranslationResult
-from tolka._api.types import Tokens
 from tolka._api.vocabulary_map import VocabularyMap
 from tolka.checkpoint import Checkpoint
 from tolka.decoding import Hypothesis
 from tolka.decoding.rules import AllowOnly
+from tolka.vocabulary import Vocabulary
 
 FEATURE_SEPARATOR = "\uffe8"
 
@@ -37,10 +38,7 @@ class SourceText:
             ids = vocabulary.to_ids([*bos, *stream, *eos])
             name = f"features.{index - 1}" if index else "ids"
             self.inputs[name] = truncate(ids, max_length, vocabulary.find(vocabulary.eos))
-        first = vocabularies[0]
-        self.is_empty = _has_no_words(
-            self.inputs["ids"], first.find(first.bos), first.find(first.eos)
-        )
+        self.is_empty = _has_no_words(list(tokens), vocabularies[0])
 
     def align(self, attention: Sequence[NDArray[np.float32]]) -> NDArray[np.float32]:
         """Attention over the encoder's rows, as attention over the caller's tokens."""
@@ -65,11 +63,13 @@ def _split_features(tokens: Tokens, count: int) -> list[Tokens]:
     return [[fields[index] for fields in parts] for index in range(count)]
 
 
-def _has_no_words(ids: list[int], bos: int | None, eos: int | None) -> bool:
-    """Whether there is at most BOS, EOS and a language token."""
-    if len(ids) > 3:
-        return False
-    return ids in ([], [bos], [eos], [bos, eos]) or (len(ids) == 2 and ids[0] == eos)
+def _has_no_words(tokens: list[str], vocabulary: Vocabulary) -> bool:
+    """Whether there is at most BOS, EOS and a language token after that EOS."""
+    if tokens[-1:] == [vocabulary.eos]:
+        tokens = tokens[:-1]
+    elif tokens[-2:-1] == [vocabulary.eos]:
+        tokens = tokens[:-2]
+    return tokens in ([], [vocabulary.bos])
 
 
 def _decoder_input(checkpoint: Checkpoint, target: Tokens) -> list[int]:
@@ -86,9 +86,10 @@ def translation_example(
     vocabulary_map: VocabularyMap | None,
 ) -> Example[TranslationResult]:
     source = SourceText(checkpoint, tokens, request.arguments["max_input_length"])
-    if source.is_empty:
-        return Example(None, 0, lambda _: _untranslated(request, source, prefix))
     ids = _decoder_input(checkpoint, prefix)
+    if source.is_empty:
+        forced = ids[1 : 1 + request.options.max_length]
+        return Example(None, 0, lambda _: _untranslated(request, source, forced))
     if not ids:
         raise ValueError(
             "One input has no decoder start token: this model takes it from target_prefix"
@@ -120,13 +121,15 @@ def _translated(
     return TranslationResult(texts, attention=attention, **request.extras(hypotheses))
 
 
-def _untranslated(request: Request, source: SourceText, prefix: Tokens) -> TranslationResult:
+def _untranslated(request: Request, source: SourceText, prefix: list[int]) -> TranslationResult:
     copies = range(request.arguments["num_hypotheses"])
     attention = [[[0.0] * len(source.words) for _ in prefix] for _ in copies]
     return TranslationResult(
-        [list(prefix) for _ in copies],
+        [request.vocabulary.to_tokens(prefix) for _ in copies],
         attention=attention if request.arguments["return_attention"] else [],
-        **request.extras([Hypothesis([], 0.0) for _ in copies]),
+        scores=[0.0 for _ in copies] if request.arguments["return_scores"] else [],
+        logits=[],
+        hidden_states=[],
     )
 
 
@@ -138,6 +141,6 @@ def pair_scoring_example(
     ids = _decoder_input(checkpoint, [*target, vocabulary.eos or ""])
     ids = truncate(ids, max_length and max_length + 1, ids[-1])
     if not source.inputs["ids"]:
-        scored = vocabulary.to_tokens(ids[1 + offset :])
+        scored = vocabulary.to_tokens(ids[1:])
         return Example(None, 0, lambda _: ScoringResult(scored, [0.0] * len(scored)))
     return scoring_example(vocabulary, ids, max(len(tokens), len(target)), source.inputs, offset)

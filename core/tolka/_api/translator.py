@@ -6,6 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import cached_property, partial
 from typing import Any
 
+from tolka._api.arguments import (
+    Batch,
+    EndToken,
+    FilePath,
+    LogitBias,
+    Prefixes,
+    Processors,
+    Tokens,
+    without_self,
+)
 from tolka._api.examples import run_examples
 from tolka._api.iterables import process_iterables
 from tolka._api.request import Request
@@ -20,7 +30,6 @@ from tolka._api.results import (
 from tolka._api.streams import stream
 from tolka._api.text_files import FileJob, scoring_lines, translation_lines
 from tolka._api.translation import pair_scoring_example, translation_example
-from tolka._api.types import Batch, EndToken, FilePath, LogitBias, Prefixes, Processors, Tokens
 from tolka._api.vocabulary_map import VocabularyMap
 from tolka.checkpoint import Checkpoint
 from tolka.decoding import checked
@@ -83,7 +92,7 @@ class Translator(Model):
         return_hidden_states: bool = False,
     ) -> list[Any]:
         """A `TranslationResult` for each source, or with `asynchronous` a promise of one."""
-        request = Request(self.engine, dict(locals()), max_decoding_length, min_decoding_length)
+        request = Request(self.engine, locals(), max_decoding_length, min_decoding_length)
         if target_prefix is None or len(target_prefix) == 0:
             target_prefix = [None] * len(source)
         _check_counts(source, target_prefix)
@@ -233,10 +242,10 @@ class Translator(Model):
         logits_processors: Processors | None = None,
     ) -> Iterator[GenerationStepResult]:
         """One source's translation as it comes, prefix included. `close()` stops the decoding."""
-        options = {name: value for name, value in locals().items() if name != "self"}
+        options = without_self(locals())
         options.update(source=[source], target_prefix=[target_prefix], beam_size=1)
         options["return_scores"] = options.pop("return_log_prob")
-        return stream(partial(self.translate_batch, **options))
+        return stream(self.engine, partial(self.translate_batch, **options))
 
 
 def _check_counts(source: Sized, target: Sized) -> None:

@@ -3,8 +3,8 @@
 Plugins build model classes of their own from these pieces.
 """
 
+from tolka._checks import checked
 from tolka.decoding.alternatives import Alternatives
-from tolka.decoding.checks import checked
 from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import SearchOptions
 from tolka.decoding.pending import AsyncResult, collect

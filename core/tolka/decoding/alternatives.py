@@ -10,7 +10,7 @@ from typing import Any
 
 from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import MAX_WIDTH, SearchOptions
-from tolka.decoding.rules import BanTokens, Rule
+from tolka.decoding.rules import BANNED, BanTokens, Rule
 from tolka.decoding.search import Search, TokenEvent
 from tolka.decoding.strategy import search
 from tolka.engine import Answer, Query
@@ -42,7 +42,11 @@ class Alternatives(Search):
             raise ValueError("The min_alternative_expansion_prob parameter must be between 0 and 1")
         super().__init__(prompt, replace(options, num_hypotheses=1), **arguments)
         self.width = count * options.beam_size
-        self.rules = [*options.rules_after(self.tokens), BanTokens(options.end_tokens), *rules]
+        self.rules = [
+            *options.rules_after([*prompt, *self.forced]),
+            BanTokens(options.end_tokens),
+            *rules,
+        ]
         self._count = count
         self._min_probability = min_probability
         self._callers_rules = rules
@@ -69,7 +73,7 @@ class Alternatives(Search):
         stem, row = self.live.pop(), rows[0]
         best = zip(answer.top_ids[row][: self._count], answer.top_log_probs[row], strict=False)
         for number, (token, log_prob) in enumerate(best):
-            if math.exp(log_prob) < self._min_probability:
+            if log_prob < BANNED / 2 or math.exp(log_prob) < self._min_probability:
                 break
             head = Hypothesis([*stem.tokens, token], log_prob, stem.steps)
             self._heads.append(self._announce(head, number))

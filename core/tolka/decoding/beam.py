@@ -37,7 +37,7 @@ class BeamSearch(Search):
 
     def choose(self, answer: Answer, rows: range) -> None:
         ends, length = self.options.end_tokens, len(self.live[0].tokens)
-        candidates = self._draw(answer, rows) if self._samples else self._best(answer, rows)
+        candidates = self.candidates(answer, rows)
         if length and length == len(self.forced):
             # Only the best candidate may end the search with nothing but the forced tokens.
             candidates[1:] = [(_HOPELESS, c[1], 0) if c[2] in ends else c for c in candidates[1:]]
@@ -48,14 +48,18 @@ class BeamSearch(Search):
             if is_last_step or candidate[2] in ends:
                 self.finished.append(self._extend(candidate))
                 self._best_has_finished |= rank == 0
-                if spare := next(spares, None):
-                    kept.append(spare)
+                # With no spare left, CTranslate2 goes on past the end token, and so do we.
+                kept.append(next(spares, candidate))
             else:
                 kept.append(candidate)
         if is_last_step or self._has_enough():
             kept = []
         self.choices = [candidate[1:] for candidate in kept]
         self.live = [self._extend(candidate) for candidate in kept]
+
+    def candidates(self, answer: Answer, rows: range) -> list[Candidate]:
+        """Twice as many as there are beams, so that those which end can be replaced."""
+        return self._draw(answer, rows) if self._samples else self._best(answer, rows)
 
     def top_tokens(self, answer: Answer, row: int, parent: int) -> tuple[list[int], list[float]]:
         """A hypothesis's best next tokens, and their log-probabilities."""
@@ -93,7 +97,10 @@ class BeamSearch(Search):
 
 
 class BiasedBeamSearch(BeamSearch):
-    """Nothing is forced. Beams that still match the prefix mix its next token in, by beta."""
+    """Nothing is forced. Beams that follow the prefix mix its next token in, by beta.
+
+    As in CTranslate2, it is a rank that follows: until its candidate is another token.
+    """
 
     def __init__(
         self,
@@ -104,8 +111,16 @@ class BiasedBeamSearch(BeamSearch):
         **arguments: Any,
     ) -> None:
         super().__init__(prompt, options, **arguments)
-        self._prefix = list(forced)
         self._beta = options.prefix_bias_beta
+        self._unseen = list(forced)
+        self._following = set(range(self.width))
+
+    def candidates(self, answer: Answer, rows: range) -> list[Candidate]:
+        candidates = super().candidates(answer, rows)
+        if self._unseen:
+            expected = self._unseen.pop(0)
+            self._following &= {rank for rank, c in enumerate(candidates) if c[2] == expected}
+        return candidates
 
     def ask_choices(self, query: Query, rows: range) -> None:
         super().ask_choices(query, rows)
@@ -133,6 +148,4 @@ class BiasedBeamSearch(BeamSearch):
         return math.log((1 - self._beta) * math.exp(log_prob) + self._beta)
 
     def _favoured(self, parent: int) -> int | None:
-        tokens = self.live[parent].tokens if self.live else []
-        matches = len(tokens) < len(self._prefix) and tokens == self._prefix[: len(tokens)]
-        return self._prefix[len(tokens)] if matches else None
+        return self._unseen[0] if self._unseen and parent in self._following else None

@@ -11,7 +11,7 @@ from tolka.decoding.options import SearchOptions
 def draw_without_replacement(
     scores: NDArray[np.float64], count: int, options: SearchOptions, seed: int
 ) -> list[int]:
-    """Up to `count` indices in the order drawn, by top-k, temperature, top-p and Gumbel noise."""
+    """Up to `count` indices in the order drawn, by top-k, temperature, top-p and added noise."""
     kept = np.arange(len(scores))
     if options.sampling_topk or options.sampling_topp < 1:
         kept = np.argsort(-scores, kind="stable")[: options.sampling_topk or None]
@@ -19,6 +19,7 @@ def draw_without_replacement(
     if options.sampling_topp < 1:
         weights = np.exp(scaled)
         scaled = scaled[np.cumsum(weights) - weights < options.sampling_topp * weights.sum()]
-    keys = -(scaled + np.random.default_rng(seed).gumbel(size=len(scaled)))
+    # Gumbel noise would draw in proportion to probability. This gives CTranslate2's distribution.
+    keys = -(scaled + np.random.default_rng(seed).exponential(size=len(scaled)))
     best = np.argpartition(keys, min(count, len(keys)) - 1)[:count]
     return list(kept[best[np.argsort(keys[best])]].tolist())

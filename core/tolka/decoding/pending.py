@@ -21,7 +21,7 @@ class AsyncResult(Generic[T]):
     def done(self) -> bool:
         return self._future.done()
 
-    def result(self, timeout: float | None = None) -> T:
+    def result(self, *, timeout: float | None = None) -> T:
         """Raises decoding's error, or `concurrent.futures.CancelledError` after `cancel()`."""
         value = self._future.result(timeout)
         if not self._converted:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from tolka.engine import Query
 from tolka.program.ops import Edit
 
-BANNED = np.finfo(np.float32).min
+BANNED = float(np.finfo(np.float32).min)
 
 LogitsProcessor = Callable[[list[int], NDArray[np.float32]], ArrayLike | None]
 """Gets the ids so far, prompt included, and the logits, which it changes in place or returns."""
@@ -90,7 +90,10 @@ class LogitBias:
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         for token, bias in self.biases.items():
-            query.edit(row, Edit.BAN if bias <= BANNED else Edit.ADD, token, token + 1, bias)
+            if bias <= BANNED:
+                query.ban(row, [token])
+            else:
+                query.edit(row, Edit.ADD, token, token + 1, bias)
 
 
 @dataclass(frozen=True)

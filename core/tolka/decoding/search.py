@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -170,6 +170,6 @@ class Search(Task):
         outputs = {name: answer.arrays[name][row].copy() for name in self.outputs}
         if "attention" in outputs and (source := self.source) is not None:
             # A step's rows are as wide as the longest source in it.
-            length = len(source) if isinstance(source, np.ndarray) else len(source["ids"])
+            length = len(source["ids"] if isinstance(source, Mapping) else source)
             outputs["attention"] = outputs["attention"][:length]
         return outputs

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import logging
+import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from tolka._checks import checked, is_list
 from tolka.checkpoint import Checkpoint
 from tolka.engine.engine import Engine, Placement
 from tolka.engine.loading import read_checkpoint
 
+_log = logging.getLogger("tolka")
+
+SignedInt = int
+"""Unlike a plain `int`, which `checked` refuses if it is negative."""
+
 
 class Model(ABC):
+    @checked
     def __init__(
         self,
         model_path: str | os.PathLike[str] | Checkpoint,
@@ -22,7 +31,7 @@ class Model(ABC):
         compute_type: str | Mapping[str, str] = "default",
         inter_threads: int = 1,
         intra_threads: int = 0,
-        max_queued_batches: int = 0,
+        max_queued_batches: SignedInt = 0,
         flash_attention: bool = False,
         tensor_parallel: bool = False,
         files: Mapping[str, bytes | BinaryIO] | None = None,
@@ -33,10 +42,8 @@ class Model(ABC):
         `inter_threads` workers share one copy of the weights, and each has `intra_threads` threads.
         Attention is always tiled, so `flash_attention` changes nothing.
         """
-        indices = [device_index] if isinstance(device_index, int) else list(device_index)
-        for name, count in (("inter_threads", inter_threads), ("intra_threads", intra_threads)):
-            if not isinstance(count, int) or count < 0:
-                raise TypeError(f"{name} must be an integer that is not negative, not {count!r}")
+        given: Any = device_index
+        indices = [operator.index(index) for index in (given if is_list(given) else [given])]
         if not indices or not 1 <= inter_threads <= 1024 or intra_threads > 1024:
             raise ValueError("A model needs a device index, and from 1 to 1024 workers and threads")
         if tensor_parallel:
@@ -49,6 +56,16 @@ class Model(ABC):
             device, indices, compute_type, inter_threads, intra_threads, max_queued_batches, backend
         )
         self.engine = Engine(checkpoint, placement)
+        _log.info(
+            "Loaded model %s on device %s: backend %s (%s), compute type %s, %d x %d threads",
+            checkpoint.files.label,
+            self.device,
+            self.backend,
+            self.engine.choice.capabilities.instruction_set,
+            self.compute_type,
+            self.engine.worker_count,
+            self.engine.threads,
+        )
 
     @abstractmethod
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:

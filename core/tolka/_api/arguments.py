@@ -1,4 +1,4 @@
-"""The names of argument types. `checked` knows the first four."""
+"""The model classes' arguments. `checked` knows the first four types by their names."""
 
 from __future__ import annotations
 
@@ -17,4 +17,8 @@ EndToken = str | Sequence[str] | Sequence[int]
 LogitBias = Mapping[str, float] | Mapping[int, float]
 Processors = Sequence[LogitsProcessor | str]
 Arguments = Mapping[str, Any]
-"""A method's arguments, by name."""
+"""A method's arguments by name: its `locals()`, taken before it assigns any."""
+
+
+def without_self(arguments: Arguments) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != "self"}

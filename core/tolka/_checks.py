@@ -36,6 +36,7 @@ def _is_count(value: Any) -> bool:
 
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "int": ("an integer that is not negative", _is_count),
+    "SignedInt": ("an integer", lambda value: isinstance(value, Integral)),
     "float": ("a number", lambda value: isinstance(value, Real)),
     "bool": ("True or False", lambda value: isinstance(value, Integral | np.bool_ | None)),
     "str": ("a string", lambda value: isinstance(value, str)),
