@@ -1,0 +1,12 @@
+"""The benchmarks' command line."""
+
+import os
+
+import click
+
+from benchmarks.compare import compare
+from benchmarks.quality import quality
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+click.Group(commands=[compare, quality], context_settings={"show_default": True})()
