@@ -4,6 +4,7 @@ import io
 import json
 from functools import cache
 
+import ctranslate2
 import sentencepiece
 import torch
 import transformers
@@ -149,3 +150,15 @@ def save_family(family, folder, **settings):
     if not family.endswith("T5"):
         sizes["decoder_attention_heads"] = BART_SIZES["encoder_attention_heads"]
     return save(model(architecture, **sizes | changes), tokenizer, folder), tokenizer
+
+
+def convert(made, folder):
+    """CTranslate2's copy of a saved model, which is first made to suit its assumptions."""
+    if made.config.model_type == "marian":
+        # As in OPUS-MT, whose decoder starts from zeros.
+        made.model.shared.weight.data[-1] = 0
+    elif hasattr(made, "final_logits_bias"):
+        # CTranslate2 drops this bias, which only Marian trains.
+        made.final_logits_bias.zero_()
+    made.save_pretrained(folder)
+    return ctranslate2.converters.TransformersConverter(str(folder)).convert(f"{folder}/converted")

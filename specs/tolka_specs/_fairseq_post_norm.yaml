@@ -1,5 +1,8 @@
 extends: _fairseq
 
+requires:
+  normalize_before: [false]
+
 spec:
   encoder:
     layers:

@@ -12,7 +12,7 @@ import transformers
 import tiny_translators
 import tolka
 from hub import hub_folder
-from tiny_translators import model, save_family
+from tiny_translators import convert, model, save_family
 from tolka.engine import Engine, Placement, read_checkpoint
 from tolka.errors import ModelError
 from tolka.testing import (
@@ -126,14 +126,7 @@ def test_an_absurd_table_of_positions_is_refused(tmp_path):
 @pytest.mark.parametrize("family", [*FAIRSEQ, "Nllb", "MBart50", "MT5", "UMT5"])
 def test_both_folders_translate_as_ctranslate2_does(family, tmp_path):
     made, tokenizer = save_family(family, tmp_path)
-    if family == "Marian":
-        # As in OPUS-MT, whose decoder starts from zeros.
-        made.model.shared.weight.data[-1] = 0
-    elif hasattr(made, "final_logits_bias"):
-        # CTranslate2 drops this bias, which only Marian trains.
-        made.final_logits_bias.zero_()
-    made.save_pretrained(tmp_path)
-    converted = ctranslate2.converters.TransformersConverter(str(tmp_path)).convert(f"{tmp_path}/c")
+    converted = convert(made, tmp_path)
     sources = [
         tokenizer.convert_ids_to_tokens(tokenizer(text).input_ids)
         for text in tiny_translators.TEXTS

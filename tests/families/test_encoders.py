@@ -11,6 +11,7 @@ import transformers
 import tolka
 from hub import hub_folder
 from tiny_encoders import model, save_with_words
+from tiny_translators import convert
 from tolka.errors import ModelError
 from tolka.testing import check_family, check_setting_matters, save_random_model
 
@@ -99,8 +100,7 @@ def test_a_setting_that_is_not_implemented_is_named(key, value, tmp_path):
 
 @pytest.mark.parametrize("name", CONVERTIBLE)
 def test_both_folders_encode_as_ctranslate2_does(name, tmp_path):
-    save_with_words(model(name), tmp_path)
-    converted = ctranslate2.converters.TransformersConverter(str(tmp_path)).convert(f"{tmp_path}/c")
+    converted = convert(save_with_words(model(name), tmp_path)[0], tmp_path)
     tokens = [["[CLS]", "the", "not a token", "[SEP]", "cat", "[SEP]"]]
     options = {} if name == "DistilBert" else {"token_type_ids": [[0, 0, 0, 0, 1, 1]]}
     expected = ctranslate2.Encoder(converted).forward_batch(tokens, **options)
@@ -125,8 +125,12 @@ def test_real_model(name):
     folder = hub_folder(name)
     text = "The house is small, aber der Garten ist grün. " * 7
     ids = transformers.AutoTokenizer.from_pretrained(folder)(text).input_ids
+    # On ModernBERT's outlier channels, Transformers' own float32 rounding reaches 1e-2.
+    dtype = torch.float64 if "Modern" in name else torch.float32
     with torch.no_grad():
-        expected = transformers.AutoModel.from_pretrained(folder)(torch.tensor([ids]))[0]
+        expected = transformers.AutoModel.from_pretrained(folder, dtype=dtype)(torch.tensor([ids]))[
+            0
+        ]
     loaded = tolka.load(folder, compute_type="float32")
     assert loaded.tokenizer.encode(text) == ids
     actual = loaded.model.forward_batch([ids]).last_hidden_state

@@ -2,11 +2,16 @@
 
 import json
 
+import numpy as np
 import pytest
+import torch
 import transformers
+from click.testing import CliRunner
 
 import tiny
-from tiny_translators import NLLB_LANGUAGES, save_family
+import tolka
+from tiny_translators import NLLB_LANGUAGES, convert, model, save_family
+from tolka._cli import cli
 from tolka.engine import read_checkpoint
 from tolka.testing import save_random_model
 from tolka_models.languages import choose_language, language_name
@@ -150,3 +155,48 @@ def test_t5_with_a_token_for_each_target(tmp_path):
     (tmp_path / "tokenizer.json").unlink()
     (tmp_path / "vocab.json").write_text(json.dumps({"<s>": 0, "</s>": 1, "<2en>": 2, "<2pt>": 3}))
     assert prompt(tmp_path, None, "Portuguese").source_prefix == ["▁", "<2pt>"]
+
+
+@pytest.mark.parametrize(
+    ("family", "source", "start"),
+    [
+        ("M2M100", "en", ["</s>", "__de__"]),
+        ("Nllb", "eng_Latn", ["</s>", "deu_Latn"]),
+        ("MBart50", "en_XX", ["</s>", "de_DE"]),
+        ("MBart", "en_XX", ["de_DE"]),
+        ("Marian", None, ["<pad>"]),
+    ],
+)
+def test_from_text_to_text_in_both_folders(family, source, start, tmp_path):
+    text, translation = "the house is small", "das haus ist klein"
+    made, tokenizer = save_family(family, tmp_path, **({} if source else {"tags": [">>deu<<"]}))
+    converted = convert(made, tmp_path)
+    tokenizer.src_lang = source
+    inputs = tokenizer(text if source else f">>deu<< {text}", return_tensors="pt")
+    tokens = [*start, *tokenizer.tokenize(translation), "</s>"]
+    ids = torch.tensor([tokenizer.convert_tokens_to_ids(tokens)])
+    logits = made(**inputs, decoder_input_ids=ids[:, :-1]).logits[0].detach()
+    log_probs = (logits if source else logits[:, :-1]).log_softmax(1)
+    expected = log_probs.gather(1, ids[:, 1:].T)[len(start) - 1 :, 0]
+    for folder in (tmp_path, converted):
+        loaded = tolka.load(folder, tokenizer=tmp_path)
+        exact = tolka.load(folder, tokenizer=tmp_path, compute_type="float32")
+        [score] = exact.score(text, translation, "English", "de")
+        np.testing.assert_allclose(score.log_probs, expected, 0, 1e-4)
+        flags = [
+            "--from",
+            "en",
+            "--to",
+            "German",
+            "--max-tokens",
+            "5",
+            "--tokenizer",
+            str(tmp_path),
+        ]
+        result = CliRunner().invoke(cli, ["translate", str(folder), text, *flags])
+        assert result.stdout == loaded.translate(text, "en", "de", max_tokens=5) + "\n"
+
+
+def test_an_mbart_of_one_language(tmp_path):
+    save_random_model(model("MBart", decoder_start_token_id=7), tmp_path)
+    assert prompt(tmp_path, None, None).target_prefix == ["t7"]

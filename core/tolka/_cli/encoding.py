@@ -181,7 +181,7 @@ def rerank(
 def _load(name: str, tokenizer: str | None, options: Mapping[str, Any]) -> Any:
     from tolka.text import TextEncoder, load
 
-    model = load(name, **options, **({"tokenizer": tokenizer} if tokenizer else {}))
+    model = load(name, tokenizer=tokenizer, **options)
     if not isinstance(model, TextEncoder):
         raise models.wrong_kind(name, "is not made for embeddings or classification")
     return model

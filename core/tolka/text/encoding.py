@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class TextEncoder(TextModel[Model]):
     A longer input is cut with a warning, or is an error with `truncate=False`.
     """
 
-    model_class: Any = staticmethod(_token_model)
+    model_class: ClassVar[Any] = staticmethod(_token_model)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -79,9 +79,7 @@ class TextEncoder(TextModel[Model]):
         return vectors[0] if isinstance(texts, str) else vectors
 
     @overload
-    def classify(  # type: ignore[overload-overlap]
-        self, texts: str, pairs: str | None = None, **options: Any
-    ) -> list[Label]: ...
+    def classify(self, texts: str, pairs: str | None = None, **options: Any) -> list[Label]: ...
     @overload
     def classify(
         self, texts: Iterable[str], pairs: Iterable[str] | None = None, **options: Any

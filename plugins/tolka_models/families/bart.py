@@ -18,7 +18,6 @@ from tolka.weights import Computed, Weight
 from tolka_models.classifiers import classifier
 from tolka_models.config import activation
 from tolka_models.family import YamlFamily
-from tolka_models.language_tokens import language_prompt
 
 _BIAS = "final_logits_bias"
 _MAX_TABLE_VALUES = 1 << 27
@@ -51,16 +50,6 @@ class Bart(YamlFamily):
             **classifier(config, "last", hidden, "classification_head.out_proj"),
         }
 
-    def translation_prompt(
-        self, checkpoint: Checkpoint, source: str | None, target: str | None
-    ) -> TranslationPrompt:
-        if prompt := language_prompt(checkpoint, source, target):
-            return prompt
-        prompt = super().translation_prompt(checkpoint, source, target)
-        if checkpoint.decoder_start is None:
-            return replace(prompt, target_prefix=[str(checkpoint.vocabulary.eos)])
-        return prompt
-
 
 class MBart(Bart):
     def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
@@ -70,6 +59,17 @@ class MBart(Bart):
             return description
         ids = {kind: i for kind, i in description.token_ids.items() if kind != "decoder_start"}
         return replace(description, token_ids=ids)
+
+    def translation_prompt(
+        self, checkpoint: Checkpoint, source: str | None, target: str | None
+    ) -> TranslationPrompt:
+        prompt = super().translation_prompt(checkpoint, source, target)
+        if prompt.target_prefix or checkpoint.decoder_start:
+            return prompt
+        # A model of one language has no token for it, and starts as its configuration says.
+        vocabulary, start = checkpoint.vocabulary, checkpoint.config.get("decoder_start_token_id")
+        token = vocabulary.tokens[start] if start in range(len(vocabulary)) else vocabulary.eos
+        return replace(prompt, target_prefix=[str(token)])
 
 
 class M2M100(Bart):

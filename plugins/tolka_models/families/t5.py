@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tolka.checkpoint import Checkpoint, Description, TranslationPrompt
+from tolka.checkpoint import Description
 from tolka.weights import Weight
 from tolka_models.config import activation
 from tolka_models.family import YamlFamily
-from tolka_models.language_tokens import language_prompt
 
 
 class T5(YamlFamily):
@@ -37,12 +36,6 @@ class T5(YamlFamily):
             "output_scale": config["d_model"] ** -0.5 if scaled else 1.0,
             "decoder_start_token_id": config["pad_token_id"] if start is None else start,
         }
-
-    def translation_prompt(
-        self, checkpoint: Checkpoint, source: str | None, target: str | None
-    ) -> TranslationPrompt:
-        prompt = language_prompt(checkpoint, source, target)
-        return prompt or super().translation_prompt(checkpoint, source, target)
 
 
 class MT5(T5):
