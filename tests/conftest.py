@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,15 @@ import pytest
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_weight_cache(tmp_path_factory):
+    """Tests neither fill nor read the user's cache."""
+    folder = tmp_path_factory.mktemp("weight-cache")
+    os.environ.update(TOLKA_CACHE_DIR=str(folder), TOLKA_WEIGHT_CACHE_MB="2000")
+    yield
+    shutil.rmtree(folder)
 
 
 def pytest_addoption(parser):

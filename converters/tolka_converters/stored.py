@@ -31,6 +31,8 @@ class StoredWeight(Weight):
         self._file_name = file_name
         self._offset = offset
         self._dtype = np.dtype(_DTYPES[encoding])
+        if file := files.fingerprint(file_name):
+            self.fingerprint = f"{encoding} {self.shape} at {offset} in {file}"
         self._row_bytes = math.prod(self.shape[1:]) * self._dtype.itemsize
 
     def blocks(self) -> Iterator[Block]:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
@@ -17,24 +18,58 @@ __all__ = ["ModelFiles", "locate"]
 
 class ModelFiles:
     def __init__(
-        self, label: str, folder: Path | None = None, contents: Mapping[str, bytes] | None = None
+        self,
+        label: str,
+        folder: Path | None = None,
+        contents: Mapping[str, bytes] | None = None,
+        chosen: str | None = None,
     ) -> None:
         self.label = label
         """What the user called the model."""
         self.folder = folder
+        self.chosen = chosen
+        """The file in `folder` that the user named, if it was not the folder itself."""
         self._contents = contents or {}
+        self._fingerprints: dict[str, str | None] = {}
 
     def has(self, name: str) -> bool:
-        return self._path(name).is_file() if self.folder else name in self._contents
+        return name in self._contents or bool(self.folder and self._path(name).is_file())
+
+    def names(self) -> list[str]:
+        """In order, without those of subfolders."""
+        stored = self.folder.iterdir() if self.folder else ()
+        try:
+            return sorted({*self._contents, *(path.name for path in stored if path.is_file())})
+        except OSError as error:
+            raise ModelError(f"Unable to list the model '{self.label}': {error.strerror}") from None
+
+    def with_contents(self, contents: Mapping[str, bytes]) -> ModelFiles:
+        """The same files, with these added or put in their place."""
+        return ModelFiles(self.label, self.folder, {**self._contents, **contents}, self.chosen)
 
     def open(self, name: str) -> BinaryIO:
         try:
-            return self._path(name).open("rb") if self.folder else io.BytesIO(self._contents[name])
+            if self.folder and name not in self._contents:
+                return self._path(name).open("rb")
+            return io.BytesIO(self._contents[name])
         except (OSError, KeyError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not among the files"
             raise ModelError(
                 f"Unable to open file '{name}' in model '{self.label}': {cause}"
             ) from None
+
+    def fingerprint(self, name: str) -> str | None:
+        """Changes whenever the file does. None for a file in memory, or one too new to be sure."""
+        if name not in self._fingerprints:
+            self._fingerprints[name] = None
+            if self.folder and self.has(name):
+                path = self._path(name).resolve()
+                status = path.stat()
+                # File times are coarse: a second write just after the first could look the same.
+                if time.time() - max(status.st_mtime, status.st_ctime) > 2:
+                    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                    self._fingerprints[name] = f"{path} {facts}"
+        return self._fingerprints[name]
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
@@ -68,13 +103,13 @@ class ModelFiles:
 
 
 def locate(model: str | os.PathLike[str], patterns: Iterable[str]) -> ModelFiles:
-    """Find a folder, or download the files of `owner/name` that match `patterns`."""
+    """Find a folder or a file, or download the files of `owner/name` that match `patterns`."""
     label = os.fspath(model)
     folder = Path(label).expanduser()
     if folder.is_dir():
         return ModelFiles(label, folder.resolve())
     if folder.exists():
-        raise ModelError(f"The model '{label}' is a file. Give the folder that holds the model.")
+        return ModelFiles(label, folder.parent.resolve(), chosen=folder.name)
     if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", label):
         return ModelFiles(label, _download(label, list(patterns)))
     raise ModelError(

@@ -98,6 +98,9 @@ class Weight(ABC):
     them exactly, and a backend may keep them so. Using one `Weight` twice ties the two uses.
     """
 
+    fingerprint: str | None = None
+    """Set only if equal fingerprints mean equal values. Such weights are cached once packed."""
+
     def __init__(self, name: str, shape: Sequence[int], encoding: Encoding = "float32") -> None:
         self.name = name
         self.shape = tuple(shape)
@@ -115,15 +118,16 @@ class Weight(ABC):
         return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(self.shape)
 
     def rows(self, start: int, stop: int) -> Weight:
-        return self.rearranged((stop - start, *self.shape[1:]), lambda values: values[start:stop])
+        part = self.rearranged((stop - start, *self.shape[1:]), lambda values: values[start:stop])
+        return _derived(part, f"rows {start} {stop}", [self])
 
     def transposed(self) -> Weight:
-        return self.rearranged(self.shape[::-1], np.transpose)
+        return _derived(self.rearranged(self.shape[::-1], np.transpose), "transposed", [self])
 
     def reshaped(self, *shape: int) -> Weight:
         if math.prod(shape) != math.prod(self.shape):
             raise ModelError(f"{self} does not have the {math.prod(shape)} values of {list(shape)}")
-        return self.rearranged(shape, lambda values: values.reshape(shape))
+        return _derived(self.rearranged(shape, lambda x: x.reshape(shape)), "reshaped", [self])
 
     def rearranged(
         self, shape: Sequence[int], rearrange: Callable[[NDArray[np.float32]], ArrayLike]
@@ -132,6 +136,12 @@ class Weight(ABC):
         # The groups of int4 do not survive a rearrangement.
         encoding = "int8" if self.encoding == "int4" else self.encoding
         return Computed(self.name, shape, lambda: rearrange(self.array()), encoding)
+
+
+def _derived(weight: Weight, operation: str, sources: Sequence[Weight]) -> Weight:
+    if all(fingerprints := [source.fingerprint for source in sources]):
+        weight.fingerprint = f"{operation} {weight.shape} of {fingerprints}"
+    return weight
 
 
 class Computed(Weight):
@@ -178,7 +188,7 @@ class _Concatenation(Weight):
 
 def concatenate(parts: Sequence[Weight]) -> Weight:
     """The rows of all `parts`, one after another."""
-    return parts[0] if len(parts) == 1 else _Concatenation(parts)
+    return parts[0] if len(parts) == 1 else _derived(_Concatenation(parts), "stacked", parts)
 
 
 def non_finite_error(weight: Weight) -> ModelError:

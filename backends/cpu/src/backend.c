@@ -21,6 +21,7 @@ TOLKA_EXPORT const tolka_backend *tolka_backend_table(void) {
       .create_session = create_session,
       .destroy_session = destroy_session,
       .create_weight = create_weight,
+      .export_weight = export_weight,
       .write_weight = write_weight,
       .reserve = reserve_cache,
       .compile = compile_step,

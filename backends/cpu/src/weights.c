@@ -12,31 +12,47 @@ static const int ITEM_BYTES[] = {[TOLKA_FLOAT32] = 4,
                                  [TOLKA_INT16] = 2,
                                  [TOLKA_INT8] = 1};
 
-tolka_status create_weight(tolka_session *session, const tolka_weight_layout *layout,
-                           tolka_weight **result) {
+static tolka_status check_layout(const tolka_weight_layout *layout) {
   tolka_encoding encoding = layout->encoding;
   REQUIRE(layout->rows > 0 && layout->columns > 0 && layout->rows < 1 << 30 &&
               layout->columns < 1 << 30,
           "A weight cannot have %d rows of %d", layout->rows, layout->columns);
-  REQUIRE(layout->packed ? (unsigned)encoding <= TOLKA_INT8 : encoding == TOLKA_FLOAT32,
+  REQUIRE(layout->packed ? (unsigned)encoding <= TOLKA_INT4 : encoding == TOLKA_FLOAT32,
           "A weight cannot be kept in encoding %d", encoding);
+  REQUIRE(encoding == TOLKA_INT4 || !layout->rotated == (encoding != TOLKA_INT8),
+          "int8 weights are rotated, and wider ones are not");
   REQUIRE(encoding != TOLKA_INT8 || layout->columns <= MAX_INT8_DEPTH,
           "int8 products are limited to a depth of %d. Use another compute type.", MAX_INT8_DEPTH);
+  return TOLKA_OK;
+}
+
+tolka_status create_weight(tolka_session *session, const tolka_weight_layout *layout,
+                           const tolka_packed *packed, tolka_weight **result) {
+  TRY(check_layout(layout));
+  tolka_encoding encoding = layout->encoding;
   int32_t panel = layout->packed ? session->kernels->panel_width : 1;
-  int64_t depth = round_up(layout->columns, encoding == TOLKA_INT8 ? TOLKA_ROTATION_BLOCK : 1);
-  int64_t panels = divide_up(layout->rows, panel),
-          panel_bytes = panel * depth * ITEM_BYTES[encoding];
+  int64_t depth = round_up(layout->columns, encoding >= TOLKA_INT8 ? TOLKA_ROTATION_BLOCK : 1);
+  int64_t row_bytes = encoding == TOLKA_INT4 ? depth / TOLKA_INT4_GROUP * INT4_GROUP_BYTES
+                                             : depth * ITEM_BYTES[encoding];
+  int64_t rows = round_up(layout->rows, panel);
   bool is_scaled = encoding == TOLKA_INT8 || encoding == TOLKA_INT16;
   size_t size = 0;
-  place(&size, sizeof(tolka_weight));
-  size_t scales = place(&size, is_scaled * panels * panel * sizeof(float));
-  size_t data = place(&size, panels * panel_bytes);
-  void *memory;
-  TRY(heap_allocate(&session->model->weights, size, &memory));
-  *result = memory;
-  **result = (tolka_weight){*layout, (int32_t)depth, panel_bytes, (char *)memory + data,
-                            is_scaled ? (float *)((char *)memory + scales) : NULL};
+  place(&size, rows * row_bytes);
+  size_t scales = place(&size, is_scaled * rows * sizeof(float));
+  REQUIRE(!packed || (packed->bytes == (int64_t)size && (uintptr_t)packed->data % CACHE_LINE == 0),
+          "Packed memory does not fit its weight");
+  void *header, *data = packed ? (void *)packed->data : NULL;
+  TRY(heap_allocate(&session->model->weights, sizeof(tolka_weight), &header));
+  if (!packed) TRY(heap_allocate(&session->model->weights, size, &data));
+  *result = header;
+  **result =
+      (tolka_weight){*layout, (int32_t)depth, panel * row_bytes,
+                     size,    data,           is_scaled ? (float *)((char *)data + scales) : NULL};
   return TOLKA_OK;
+}
+
+tolka_packed export_weight(const tolka_weight *weight) {
+  return (tolka_packed){weight->data, weight->bytes};
 }
 
 /* A packed row is a run of units, one in each `stride` bytes: quads for int8, otherwise items. */
@@ -85,7 +101,7 @@ static void flip_offset(char *bytes, int32_t count) {
 
 /* Returns the row in the matrix's encoding, or NULL if that cannot hold it. */
 static const void *encode(const kernel_table *kernels, tolka_weight *matrix, int32_t row,
-                          float *values, float peak, void *encoded) {
+                          float *values, float peak, bool is_rotated, void *encoded) {
   int32_t count = matrix->layout.columns;
   uint16_t *halves = encoded;
   switch (matrix->layout.encoding) {
@@ -102,9 +118,9 @@ static const void *encode(const kernel_table *kernels, tolka_weight *matrix, int
       for (int32_t i = 0; i < count; i++) halves[i] = (uint16_t)lrintf(values[i] / step);
       return encoded;
     }
-    case TOLKA_INT8: break;
+    default: break;
   }
-  peak = kernels->rotate_blocks(values, values, count);
+  if (!is_rotated) peak = kernels->rotate_blocks(values, values, count);
   matrix->scales[row] = kernels->round_to_int8(encoded, values, matrix->depth, peak);
   flip_offset(encoded, matrix->depth);
   return isfinite(peak) ? encoded : NULL;
@@ -129,7 +145,8 @@ static void write_row(const void *argument, int64_t index, int thread) {
   float scale = block->scales ? block->scales[index] : 1;
   float peak = kernels->decode(values, source, block->encoding, count, scale);
   const void *encoded = NULL;
-  if (isfinite(peak)) encoded = encode(kernels, weight, row, values, peak, work + weight->depth);
+  if (isfinite(peak))
+    encoded = encode(kernels, weight, row, values, peak, block->rotated, work + weight->depth);
   if (!encoded) {
     atomic_store(job->all_finite, false);
   } else if (weight->layout.packed) {
@@ -138,28 +155,97 @@ static void write_row(const void *argument, int64_t index, int thread) {
   }
 }
 
+/* Where one output's part of an int4 group lies. Its quads are `quad_stride` bytes apart. */
+typedef struct {
+  uint8_t *nibbles;
+  int64_t quad_stride;
+  char *scale, *offset;
+} int4_group;
+
+enum { HALF_GROUP = TOLKA_INT4_GROUP / 2 };
+
+static int4_group locate_group(const kernel_table *kernels, const tolka_weight *matrix, int32_t row,
+                               int64_t group) {
+  int32_t panel = kernels->panel_width, output = row % panel;
+  char *start = matrix->data + row / panel * matrix->panel_bytes + group * panel * INT4_GROUP_BYTES;
+  char *scale = start + panel * HALF_GROUP + 2 * output;
+  return (int4_group){(uint8_t *)start + output * QUAD, panel * QUAD, scale, scale + 2 * panel};
+}
+
+static void write_int4_row(const void *argument, int64_t index, int thread) {
+  (void)thread;
+  const write_job *job = argument;
+  const tolka_block *block = job->block;
+  for (int64_t groups = block->columns / TOLKA_INT4_GROUP, group = 0; group < groups; group++) {
+    int4_group to =
+        locate_group(job->session->kernels, job->weight, block->first_row + (int32_t)index, group);
+    const uint8_t *from = (const uint8_t *)block->data + (index * groups + group) * HALF_GROUP;
+    for (int i = 0; i < HALF_GROUP; i++) {
+      int shift = i % 2 * 4, low = from[i / 2] >> shift & 15;
+      int high = from[(HALF_GROUP + i) / 2] >> shift & 15;
+      to.nibbles[i / QUAD * to.quad_stride + i % QUAD] = (uint8_t)(low | high << 4);
+    }
+    float scale = block->scales[index * groups + group];
+    float offset = block->offsets[index * groups + group];
+    if (!(fabsf(scale) < FLOAT16_LIMIT && fabsf(offset) < FLOAT16_LIMIT))
+      atomic_store(job->all_finite, false);
+    memcpy(to.scale, &(uint16_t){to_float16(scale)}, 2);
+    memcpy(to.offset, &(uint16_t){to_float16(offset)}, 2);
+  }
+}
+
+static void read_int4_row(const kernel_table *kernels, float *values, const tolka_weight *matrix,
+                          int32_t row, float factor) {
+  for (int32_t group = 0; group < matrix->depth / TOLKA_INT4_GROUP; group++) {
+    int4_group from = locate_group(kernels, matrix, row, group);
+    float scale, offset;
+    kernels->decode(&scale, from.scale, TOLKA_FLOAT16, 1, factor);
+    kernels->decode(&offset, from.offset, TOLKA_FLOAT16, 1, factor);
+    for (int i = 0; i < TOLKA_INT4_GROUP; i++) {
+      int both = from.nibbles[i % HALF_GROUP / QUAD * from.quad_stride + i % QUAD];
+      *values++ = (float)(both >> i / HALF_GROUP * 4 & 15) * scale + offset;
+    }
+  }
+}
+
+static bool block_fits(const tolka_block *block, const tolka_weight *weight) {
+  const tolka_weight_layout *layout = &weight->layout;
+  bool same_rotation = !block->rotated == !layout->rotated;
+  bool encoding_fits =
+      layout->encoding == TOLKA_INT4
+          ? block->encoding == TOLKA_INT4 && block->scales && block->offsets && same_rotation &&
+                block->columns % TOLKA_INT4_GROUP == 0
+          : (unsigned)block->encoding <= TOLKA_INT8 && (same_rotation || !block->rotated);
+  return encoding_fits && block->columns == (block->rotated ? weight->depth : layout->columns) &&
+         block->first_row >= 0 && block->rows >= 0 &&
+         block->rows <= layout->rows - block->first_row;
+}
+
 tolka_status write_weight(tolka_session *session, tolka_weight *weight, const tolka_block *block) {
-  REQUIRE((unsigned)block->encoding <= TOLKA_INT8 && block->columns == weight->layout.columns &&
-              block->first_row >= 0 && block->rows >= 0 &&
-              block->rows <= weight->layout.rows - block->first_row,
+  REQUIRE(block_fits(block, weight),
           "A block of %d by %d does not fit a weight of %d by %d at row %d", block->rows,
           block->columns, weight->layout.rows, weight->layout.columns, block->first_row);
   TRY(reserve_per_thread(session, 2 * sizeof(float) * weight->depth));
   atomic_bool all_finite = true;
   write_job job = {session, weight, block, &all_finite};
-  for_each_row(session, block->rows, block->columns, write_row, &job);
+  row_function write = block->encoding == TOLKA_INT4 ? write_int4_row : write_row;
+  for_each_row(session, block->rows, block->columns, write, &job);
   return all_finite ? TOLKA_OK : fail(TOLKA_NOT_FINITE, "A weight is not finite");
 }
 
 void unpack_row(const kernel_table *kernels, float *output, const tolka_weight *matrix, int32_t row,
                 float scale, float *work) {
   tolka_encoding encoding = matrix->layout.encoding;
-  packed_row from = locate_row(kernels, matrix, row);
-  if (matrix->scales) scale *= matrix->scales[row];
-  char *encoded = (char *)(work + matrix->depth);
-  copy_units(encoded, from.unit, from.first, from.stride, from);
-  if (encoding == TOLKA_INT8) flip_offset(encoded, matrix->depth);
-  kernels->decode(work, encoded, encoding, matrix->depth, scale);
-  if (encoding == TOLKA_INT8) kernels->rotate_blocks(work, work, matrix->depth);
+  if (encoding == TOLKA_INT4) {
+    read_int4_row(kernels, work, matrix, row, scale);
+  } else {
+    packed_row from = locate_row(kernels, matrix, row);
+    if (matrix->scales) scale *= matrix->scales[row];
+    char *encoded = (char *)(work + matrix->depth);
+    copy_units(encoded, from.unit, from.first, from.stride, from);
+    if (encoding == TOLKA_INT8) flip_offset(encoded, matrix->depth);
+    kernels->decode(work, encoded, encoding, matrix->depth, scale);
+  }
+  if (matrix->layout.rotated) kernels->rotate_blocks(work, work, matrix->depth);
   memcpy(output, work, matrix->layout.columns * sizeof(float));
 }

@@ -5,7 +5,8 @@
 #include "session.h"
 
 tolka_status create_weight(tolka_session *session, const tolka_weight_layout *layout,
-                           tolka_weight **weight);
+                           const tolka_packed *packed, tolka_weight **weight);
+tolka_packed export_weight(const tolka_weight *weight);
 tolka_status write_weight(tolka_session *session, tolka_weight *weight, const tolka_block *block);
 
 /* `work` has room for twice `matrix->depth` floats. */

@@ -8,7 +8,7 @@ from tolka.backend.native import NativeBackend
 
 class CpuBackend(NativeBackend):
     priority = 10
-    compute_types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32"})
+    compute_types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32", "int4"})
 
     def __init__(self) -> None:
         # The variable selects another build, such as one with sanitizers.

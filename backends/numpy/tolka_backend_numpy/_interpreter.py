@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tolka.backend import Arrays, Backend, Capabilities, LoadedModel, Session, Step
+from tolka.backend import Arrays, Backend, Capabilities, LoadedModel, LoadOptions, Session, Step
 from tolka.program import PAGE_SLOTS, Cache, Matrix, Program, ops
 from tolka.weights import Weight, non_finite_error
 from tolka_backend_numpy import _attention, _dense, _select
@@ -40,10 +40,8 @@ class NumpyBackend(Backend):
         types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32", "int4"})
         return Capabilities(types, "numpy", "the reference interpreter has no kernels of its own")
 
-    def load(
-        self, programs: Sequence[Program], compute_type: str, device_index: int, threads: int
-    ) -> LoadedModel:
-        return _Model(programs, compute_type)
+    def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
+        return _Model(programs, options.compute_type)
 
 
 def _finite(weight: Weight, values: Floats) -> Floats:

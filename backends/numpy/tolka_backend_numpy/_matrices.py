@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.weights import INT4_GROUP, Weight, rotate
+from tolka.weights import INT4_GROUP, Block, Weight, rotate
 
 Floats = NDArray[np.float32]
 
@@ -63,6 +65,11 @@ class Int8Matrix:
         return rotate(self.values[ids])[:, : self.depth]
 
 
+def _with_float16_groups(block: Block) -> Block:
+    scales, offsets = np.array([block.scales, block.offsets], np.float16).astype(np.float32)
+    return replace(block, scales=scales, offsets=offsets)
+
+
 class Int4Matrix:
     """Weights stay as they came. Activations are rounded to int8 in the weights' groups."""
 
@@ -70,7 +77,7 @@ class Int4Matrix:
         blocks = list(weight.blocks())
         self.depth = weight.shape[1]
         self.is_rotated = bool(blocks[0].rotated_from)
-        self.values = np.concatenate([block.stored_values() for block in blocks])
+        self.values = np.concatenate([_with_float16_groups(b).stored_values() for b in blocks])
 
     def multiply(self, x: Floats) -> Floats:
         x = rotate(x) if self.is_rotated else x

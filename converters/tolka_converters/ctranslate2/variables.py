@@ -130,6 +130,8 @@ class _Quantized(Weight):
         super().__init__(integers.name, integers.shape, integers.encoding)
         self._integers = integers
         self._scales = scales
+        if integers.fingerprint and scales and scales.fingerprint:
+            self.fingerprint = f"{integers.fingerprint} over {scales.fingerprint}"
 
     def blocks(self) -> Iterator[Block]:
         scales = self._scales.array() if self._scales else np.float32(_OLD_INT16_SCALE)

@@ -15,6 +15,7 @@ import click
 import tolka
 
 _COMMANDS = {
+    "cache": "tolka._cli.cache:cache",
     "classify": "tolka._cli.encoding:classify",
     "embed": "tolka._cli.encoding:embed",
     "generate": "tolka._cli.generate:generate",

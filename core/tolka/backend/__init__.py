@@ -1,11 +1,20 @@
 """The backend interface, in Python and (`tolka_backend.h`) in C."""
 
-from tolka.backend.interface import Arrays, Backend, Capabilities, LoadedModel, Session, Step
+from tolka.backend.interface import (
+    Arrays,
+    Backend,
+    Capabilities,
+    LoadedModel,
+    LoadOptions,
+    Session,
+    Step,
+)
 
 __all__ = [
     "Arrays",
     "Backend",
     "Capabilities",
+    "LoadOptions",
     "LoadedModel",
     "Session",
     "Step",

@@ -35,6 +35,8 @@ def constant(enum: str, name: str) -> int:
 class Library:
     def __init__(self, path: Path) -> None:
         try:
+            status = path.stat()
+            self.fingerprint = f"{path} {status.st_size} {status.st_mtime_ns}"
             self._handle = ffi.dlopen(str(path))
             self.table = self._handle.tolka_backend_table()
         except (OSError, AttributeError) as error:

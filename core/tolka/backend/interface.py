@@ -29,6 +29,15 @@ class Capabilities:
     details: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class LoadOptions:
+    compute_type: str
+    device_index: int = 0
+    threads: int = 1
+    label: str = ""
+    """What the user called the model."""
+
+
 class Session(ABC):
     """One worker's threads, scratch memory and caches. One thread uses it at a time."""
 
@@ -65,7 +74,5 @@ class Backend(ABC):
         """Raise `BackendUnavailableError`, with the reason, if this machine cannot run it."""
 
     @abstractmethod
-    def load(
-        self, programs: Sequence[Program], compute_type: str, device_index: int, threads: int
-    ) -> LoadedModel:
-        """Read every weight of `programs`, each once, into the form that `compute_type` runs on."""
+    def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
+        """Read every weight of `programs`, each once, into the form that it is computed in."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import weakref
 from collections.abc import Sequence
@@ -12,12 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from tolka.backend._abi import Library, NotFiniteError, constant, ffi
+from tolka.backend._abi import Library, ffi
 from tolka.backend._lowering import LoweredProgram
-from tolka.backend.interface import Arrays, Backend, Capabilities, LoadedModel, Session, Step
+from tolka.backend._packing import Packer
+from tolka.backend.interface import (
+    Arrays,
+    Backend,
+    Capabilities,
+    LoadedModel,
+    LoadOptions,
+    Session,
+    Step,
+)
 from tolka.program import Cache, Matrix, Program
 from tolka.program._fusion import fuse
-from tolka.weights import Weight, non_finite_error
+from tolka.weights import Weight
 
 __all__ = ["NativeBackend"]
 
@@ -40,26 +48,22 @@ class NativeBackend(Backend):
         name, reason = (ffi.string(text).decode() for text in (found.instruction_set, found.reason))
         return Capabilities(self.compute_types, name, reason, found.device_count)
 
-    def load(
-        self, programs: Sequence[Program], compute_type: str, device_index: int, threads: int
-    ) -> LoadedModel:
-        model = _Model(self._library, programs, device_index)
-        loader = _Session(model, threads)
+    def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
+        model = _Model(self._library, programs, options.device_index)
+        loader = _Session(model, options.threads)
         try:
-            for item in dict.fromkeys(item for program in programs for item in program.weights):
-                model.weights[item] = loader.write(item, _encoding(item, compute_type))
+            packer = Packer(
+                self._library,
+                loader.handle,
+                options.compute_type,
+                self.probe().instruction_set,
+                options.label,
+            )
+            items = dict.fromkeys(item for program in programs for item in program.weights)
+            model.weights, model.mapped = packer.load(list(items)), packer.mapped
         finally:
             loader.close()
         return model
-
-
-def _encoding(item: Weight | Matrix, compute_type: str) -> str:
-    if not isinstance(item, Matrix):
-        return "float32"
-    if item.quantize and compute_type != "float32":
-        return compute_type.partition("_")[0]
-    # 16-bit weights are widened as they are read: the same results from half the memory.
-    return item.weight.encoding if item.weight.encoding in ("float16", "bfloat16") else "float32"
 
 
 def _free(destroy: Any, handle: Any, process: int | None, *needed: object) -> None:
@@ -79,6 +83,7 @@ class _Model(LoadedModel):
         self.library = library
         self.handle = library.create("create_model", "tolka_model", device_index)
         self.weights: dict[Weight | Matrix, Any] = {}
+        self.mapped: list[Any] = []
         caches = dict.fromkeys(cache for program in programs for cache in program.caches)
         self.caches = {cache: number for number, cache in enumerate(caches, 1)}
         self.destroy = _own(self, library.table.destroy_model, self.handle, None, library)
@@ -88,6 +93,7 @@ class _Model(LoadedModel):
 
     def close(self) -> None:
         self.destroy()
+        self.mapped = []
 
 
 class _Session(Session):
@@ -96,39 +102,6 @@ class _Session(Session):
         self.library = library = model.library
         self.handle = library.create("create_session", "tolka_session", model.handle, threads)
         self.destroy = _own(self, library.table.destroy_session, self.handle, os.getpid(), library)
-
-    def write(self, item: Weight | Matrix, encoding: str) -> Any:
-        weight = item.weight if isinstance(item, Matrix) else item
-        columns = math.prod(weight.shape[1:])
-        code = constant("tolka_encoding", f"TOLKA_{encoding}")
-        layout = (weight.shape[0], columns, code, isinstance(item, Matrix))
-        handle = self.library.create(
-            "create_weight", "tolka_weight", self.handle, ffi.new("tolka_weight_layout *", layout)
-        )
-        try:
-            written = self._write_blocks(weight, handle)
-        except NotFiniteError:
-            raise non_finite_error(weight) from None
-        if written != weight.shape[0]:
-            raise ValueError(f"{weight} gave {written} rows")
-        return handle
-
-    def _write_blocks(self, weight: Weight, handle: Any) -> int:
-        written = 0
-        for block in weight.blocks():
-            rows = len(block.data)
-            dtype = "uint16" if block.encoding == "bfloat16" else block.encoding
-            data = ffi.from_buffer(np.require(block.data, dtype, ["C", "ALIGNED"]))
-            scales = ffi.NULL
-            if block.scales is not None:
-                per_row = np.broadcast_to(block.scales.ravel(), rows).astype(np.float32)
-                scales = ffi.from_buffer("float[]", per_row)
-            code = constant("tolka_encoding", f"TOLKA_{block.encoding}")
-            columns = math.prod(block.data.shape[1:])
-            struct = ffi.new("tolka_block *", (data, scales, code, written, rows, columns))
-            self.library.check(self.library.table.write_weight(self.handle, handle, struct))
-            written += rows
-        return written
 
     def compile(self, program: Program) -> Step:
         return _Step(self, fuse(program))

@@ -8,7 +8,12 @@
 
 #include <stdint.h>
 
-enum { TOLKA_ABI_VERSION = 1, TOLKA_PAGE_SLOTS = 16, TOLKA_ROTATION_BLOCK = 64 };
+enum {
+  TOLKA_ABI_VERSION = 1,
+  TOLKA_PAGE_SLOTS = 16,
+  TOLKA_ROTATION_BLOCK = 64,
+  TOLKA_INT4_GROUP = 32
+};
 
 typedef enum {
   TOLKA_OK,
@@ -31,24 +36,34 @@ typedef enum {
   TOLKA_FLOAT16,
   TOLKA_BFLOAT16,
   TOLKA_INT16,
-  TOLKA_INT8
+  TOLKA_INT8,
+  TOLKA_INT4
 } tolka_encoding;
 
-/* How a backend keeps a weight. Integer matrices have a scale per row, and int8 ones are rotated
- * by Hadamard blocks first. A weight that is not `packed` is a float32 array for any op to read. */
+/* How a backend keeps a weight. int16 and int8 matrices have a scale per row, and int8 ones are
+ * always rotated by Hadamard blocks. int4 comes only from int4 blocks, and is `rotated` if they
+ * are. A weight that is not `packed` is a float32 array for any op to read. */
 typedef struct {
   int32_t rows, columns;
   tolka_encoding encoding;
-  int32_t packed;
+  int32_t packed, rotated;
 } tolka_weight_layout;
 
-/* Consecutive rows as a checkpoint stores them. A value is `data * scales[row]`. */
+/* Consecutive rows as a checkpoint stores them. A value is `data * scales[row]`. int4 has the even
+ * column in a byte's low half, and a value is `data * scales[row][group] + offsets[row][group]`.
+ * Rows that are `rotated` include their padding, and suit only int8 and int4 matrices. */
 typedef struct {
   const void *data;
-  const float *scales; /* Or NULL. */
+  const float *scales, *offsets; /* Or NULL. */
   tolka_encoding encoding;
-  int32_t first_row, rows, columns;
+  int32_t first_row, rows, columns, rotated;
 } tolka_block;
+
+/* A weight in the backend's own form, which only the same build and instruction set can read. */
+typedef struct {
+  const void *data; /* Aligned to 64 bytes. */
+  int64_t bytes;
+} tolka_packed;
 
 /* Values */
 
@@ -267,9 +282,12 @@ typedef struct {
   tolka_status (*create_session)(tolka_model *model, int32_t threads, tolka_session **session);
   void (*destroy_session)(tolka_session *session);
 
-  /* A model's weights are all written before any step runs, and by one session. */
+  /* A model's weights are all written before any step runs, and by one session. A weight made
+   * from `packed` memory needs no writing, and uses that memory in place. */
   tolka_status (*create_weight)(tolka_session *session, const tolka_weight_layout *layout,
-                                tolka_weight **weight);
+                                const tolka_packed *packed, tolka_weight **weight);
+  /* NULL where weights do not live in host memory. */
+  tolka_packed (*export_weight)(const tolka_weight *weight);
   tolka_status (*write_weight)(tolka_session *session, tolka_weight *weight,
                                const tolka_block *block);
 

@@ -109,8 +109,8 @@ def choose_compute_type(
     supported = choice.capabilities.compute_types
     if requested == "int4" and saved != "int4":
         raise ValueError(
-            "Requested int4 compute type, but the model's weights are not int4, and rounding them "
-            "at load would lose too much. Run `tolka convert --quantization int4 --calibration FILE`."
+            "Requested int4 compute type, but the model's weights are not int4. Make them with "
+            "`tolka convert --quantization int4 --calibration FILE`."
         )
     if requested == "auto" and saved != "int4":
         order = [*_FASTEST_FIRST, "float32"]
@@ -156,12 +156,12 @@ def choose_threads(intra_threads: int, workers: int) -> tuple[int, str]:
 
 
 def choose_cache_bytes() -> int:
-    """The bound on a model's key-value caches: `TOLKA_CACHE_MB`, or half of the memory."""
-    if setting := os.environ.get("TOLKA_CACHE_MB"):
+    """The bound on a model's key-value caches: `TOLKA_KV_CACHE_MB`, or half of the memory."""
+    if setting := os.environ.get("TOLKA_KV_CACHE_MB"):
         with suppress(ValueError):
             if 0 < (megabytes := float(setting)) < math.inf:
                 return int(megabytes * 2**20)
-        raise ValueError(f"TOLKA_CACHE_MB must be a positive number, not {setting!r}")
+        raise ValueError(f"TOLKA_KV_CACHE_MB must be a positive number, not {setting!r}")
     memory = 2**40
     with suppress(AttributeError, ValueError):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tolka.backend import LoadedModel
+from tolka.backend import LoadedModel, LoadOptions
 from tolka.checkpoint import Checkpoint
 from tolka.engine.choice import (
     choose_backend,
@@ -99,7 +99,10 @@ class Engine:
             programs, indices = list(self.programs.values()), self.placement.device_indices
             threads = self.threads * self.worker_count
             models = {
-                index: self.choice.backend.load(programs, self.compute_type, index, threads)
+                index: self.choice.backend.load(
+                    programs,
+                    LoadOptions(self.compute_type, index, threads, self.checkpoint.files.label),
+                )
                 for index in dict.fromkeys(indices)
             }
             self._residence.models = [models[index] for index in indices]

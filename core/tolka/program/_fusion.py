@@ -55,7 +55,8 @@ def _is_plain(linear: Linear) -> bool:
 
 def _can_gate(main: Linear, gate: Linear) -> bool:
     same_input = main.x is gate.x and main.norm == gate.norm
-    same_kind = main.weight.quantize == gate.weight.quantize
+    a, b = main.weight, gate.weight
+    same_kind = a.quantize == b.quantize and a.weight.encoding == b.weight.encoding
     return same_input and same_kind and main.gate is None and _is_plain(gate)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tolka.engine import offsets_of
 from tolka.program import PAGE_SLOTS, Activation, Builder, Cache, CacheLayer, Value
 from tolka.program.ops import Edit
-from tolka.weights import Computed, Weight, constant, rotate
+from tolka.weights import INT4_GROUP, Block, Computed, Weight, constant, rotate
 
 _FLOAT_TYPES = ("float32", "float16", "bfloat16", "int16")
 _ALL_TYPES = (*_FLOAT_TYPES, "int8_float32")
@@ -124,6 +124,38 @@ def linear_saturating(t: Trial) -> None:
     t.exact = True
     weight = constant("extremes", rotating_to_extremes(70))
     t.expect(t.builder.linear(t.given(rotating_to_extremes(13)), weight))
+
+
+class _Blocks(Weight):
+    def __init__(self, depth: int, *blocks: Block) -> None:
+        rows = sum(len(block.data) for block in blocks)
+        super().__init__("quantized", (rows, depth), blocks[0].encoding)
+        self._blocks = blocks
+
+    def blocks(self) -> Iterator[Block]:
+        return iter(self._blocks)
+
+
+@_case("float32", "int8_float32", "int4")
+def already_quantized(t: Trial) -> None:
+    def int4(rows: int, stored: int, rotated_from: int) -> Block:
+        data = t.random.integers(0, 256, (rows, stored // 2), np.uint8)
+        data[0] = 255
+        scales = t.random.uniform(0.01, 0.03, (rows, stored // INT4_GROUP)).astype(np.float32)
+        return Block(data, "int4", scales, -7.3 * scales, rotated_from)
+
+    def int8(rows: int, stored: int, rotated_from: int) -> Block:
+        data = t.random.integers(-127, 128, (rows, stored), np.int8)
+        scales = t.random.uniform(0.001, 0.002, rows).astype(np.float32)
+        return Block(data, "int8", scales, rotated_from=rotated_from)
+
+    shapes = [(32, 32, 0), (96, 96, 0), (256, 256, 0), (64, 64, 64), (150, 192, 150)]
+    for (depth, *stored), block in itertools.product(shapes, (int4, int8)):
+        weight = _Blocks(depth, block(50, *stored), block(21, *stored))
+        for rows in (1, 13):
+            t.expect(t.builder.linear(t.floats(rows, depth), weight))
+        t.expect(t.builder.linear(t.given(np.ones((2, depth))), weight))
+        t.expect(t.builder.embed(t.given(np.arange(71)), weight, scale=0.5))
 
 
 @_case(*_ALL_TYPES)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.backend import LoadOptions
 from tolka.engine.choice import choose_backend
 from tolka.program import Program
 from tolka.testing._op_cases import OP_CASES, Trial
@@ -20,7 +21,9 @@ _GUARD = 0x7FC0BEEF
 def _run(
     backend: str, trial: Trial, program: Program, compute_type: str, threads: int
 ) -> dict[str, NDArray[Any]]:
-    model = choose_backend("auto", backend).backend.load([program], compute_type, 0, threads)
+    model = choose_backend("auto", backend).backend.load(
+        [program], LoadOptions(compute_type, 0, threads)
+    )
     session = model.open_session(threads)
     for cache, pages in trial.pages.items():
         session.reserve(cache, pages)
@@ -50,7 +53,7 @@ def check_op(
     for name, result in _run(backend, trial, program, compute_type, threads).items():
         label = f"{name} {list(result.shape)} of {case} in {compute_type}"
         assert not np.isnan(result).any(), f"{label} has NaN"
-        if compute_type.startswith("int8") and not trial.exact:
+        if compute_type.startswith(("int8", "int4")) and not trial.exact:
             # A value on a rounding boundary may fall either way, and moves a row or a column.
             close = np.isclose(result, expected[name], 1e-4, 1e-4)
             assert close.size < 400 or close.mean() > 0.7, label

@@ -13,6 +13,7 @@
 #include "gemm.inc"
 #include "gemm_float.inc"
 #include "gemm_int8.inc"
+#include "gemm_int4.inc"
 #include "attention.inc"
 #include "select.inc"
 /* clang-format on */
@@ -22,9 +23,11 @@ const kernel_table KERNELS = {
     .panel_width = PANEL,
     .multiply_floats = multiply_floats,
     .multiply_int8 = multiply_int8,
+    .multiply_int4 = multiply_int4,
     .finish = finish,
     .rotate_blocks = rotate_blocks,
     .round_to_int8 = round_to_int8,
+    .round_groups = round_groups,
     .summarize = summarize,
     .decode = decode,
     .normalize = normalize,

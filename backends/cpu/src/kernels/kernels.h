@@ -13,15 +13,18 @@ enum {
   MAX_PANEL = 64,
   QUAD = 4,          /* int8 products are summed four at a time. */
   INT8_OFFSET = 128, /* Packed int8 weights are unsigned: this is their zero. */
+  INT4_GROUP_BYTES = TOLKA_INT4_GROUP / 2 + 2 * 2, /* With its scale and offset. */
   KEY_TILE = 2 * MAX_LANES
 };
 
 /* A packed matrix is a run of panels, each with `panel_width` outputs. Within a panel, floats and
- * int16 lie as [depth][output], and int8 as [depth / QUAD][output][QUAD]. */
+ * int16 lie as [depth][output], and int8 as [depth / QUAD][output][QUAD]. int4 lies group by
+ * group: like int8, with the group's second half in the high bits of its first, and then the
+ * outputs' float16 scales and their float16 offsets. */
 struct tolka_weight {
   tolka_weight_layout layout;
   int32_t depth; /* The columns, with padding. */
-  int64_t panel_bytes;
+  int64_t panel_bytes, bytes;
   char *data;
   float *scales; /* Of integer matrices, per output. */
 };
@@ -39,7 +42,13 @@ typedef struct {
   spill *spills; /* With room for every quad of the row. */
 } row_summary;
 
-/* The left side of a product: floats, or int8 with a summary of each row. */
+/* For int4 products, one of these for each group follows a row of int8 activations. */
+typedef struct {
+  float scale;
+  float sum; /* Of the values that the group stands for. */
+} group_summary;
+
+/* The left side of a product: floats, or int8 with summaries. */
 typedef struct {
   const char *data;
   int64_t stride; /* In bytes. */
@@ -68,12 +77,15 @@ typedef struct {
                           int32_t first_panel, int32_t panels);
   void (*multiply_int8)(tile output, packed_rows rows, const tolka_weight *matrix,
                         int32_t first_panel, int32_t panels);
+  void (*multiply_int4)(tile output, packed_rows rows, const tolka_weight *matrix,
+                        int32_t first_panel, int32_t panels);
   void (*finish)(const epilogue *parts, int32_t rows, int32_t columns);
 
   /* Pad `x` with zeros to whole blocks, rotate it, and return the largest magnitude. */
   float (*rotate_blocks)(float *output, const float *x, int32_t count);
   /* Round rotated values to multiples of `peak / 127`, which is returned. */
   float (*round_to_int8)(int8_t *output, const float *x, int32_t count, float peak);
+  void (*round_groups)(int8_t *output, const float *x, int32_t count);
   void (*summarize)(row_summary *summary, int8_t *row, int32_t count);
   /* Returns the largest magnitude, which is NaN if any value is. */
   float (*decode)(float *output, const void *data, tolka_encoding encoding, int32_t count,

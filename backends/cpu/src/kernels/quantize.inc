@@ -12,7 +12,7 @@ INLINE floats load_encoded(const char *memory, tolka_encoding encoding) {
     case TOLKA_FLOAT16: return load_float16(memory);
     case TOLKA_BFLOAT16: return (floats)((words)load_int16(memory) << 16);
     case TOLKA_INT16: return to_floats(load_int16(memory));
-    case TOLKA_INT8: break;
+    default: break;
   }
   int16_t wide[LANES];
   for (int i = 0; i < LANES; i++) wide[i] = (int8_t)memory[i];
@@ -74,19 +74,22 @@ static float rotate_blocks(float *output, const float *x, int32_t count) {
   return peak_of(peak);
 }
 
+/* Values that are zero, tiny or not finite round to zeros. Their scale still carries any NaN. */
+INLINE bool can_round(float peak) { return peak > 1e-30f && peak < INFINITY; }
+
+INLINE ints round_scaled(floats x, float factor) {
+  return (ints)((words)multiply_add(x, splat(factor), splat(ROUNDER)) - (words)splat(ROUNDER));
+}
+
 static float round_to_int8(int8_t *output, const float *x, int32_t count, float peak) {
-  /* A row that is zero, tiny or not finite rounds to zeros. Its scale still carries any NaN. */
-  if (!(peak > 1e-30f && peak < INFINITY)) {
+  if (!can_round(peak)) {
     memset(output, 0, count);
     return peak / 127;
   }
-  floats inverse = splat(127 / peak);
   for (int32_t start = 0; start < count; start += QUAD * LANES) {
     ints rounded[QUAD];
-    UNROLLED for (int i = 0; i < QUAD; i++) {
-      floats shifted = multiply_add(load(x + start + i * LANES), inverse, splat(ROUNDER));
-      rounded[i] = (ints)shifted - (ints)splat(ROUNDER);
-    }
+    UNROLLED for (int i = 0; i < QUAD; i++)
+      rounded[i] = round_scaled(load(x + start + i * LANES), 127 / peak);
     store_low_bytes(output + start, rounded);
   }
   return peak / 127;

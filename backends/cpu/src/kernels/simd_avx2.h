@@ -30,10 +30,17 @@ INLINE void store_low_bytes(int8_t *memory, const ints x[QUAD]) {
   store(memory, (floats)_mm256_permutevar8x32_epi32(bytes, order));
 }
 
+/* The two halves of `dot_quads`, for products small enough to be summed in 16 bits. */
+INLINE ints add_pair_products(ints pairs, ints a, ints b) {
+  return (ints)_mm256_add_epi16((__m256i)pairs, _mm256_maddubs_epi16((__m256i)a, (__m256i)b));
+}
+INLINE ints sum_pairs(ints pairs) {
+  return (ints)_mm256_madd_epi16((__m256i)pairs, _mm256_set1_epi16(1));
+}
+
 INLINE ints dot_quads(ints sum, ints a, ints b) {
-  __m256i pairs = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
   /* In assembly, or the compiler reorders the sums and runs out of registers. */
-  __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+  __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(sum_pairs(add_pair_products((ints){0}, a, b))));
   return sum;
 }
 

@@ -38,12 +38,19 @@ INLINE void store_low_bytes(int8_t *memory, const ints x[QUAD]) {
       _mm_storeu_si128((void *)(memory + i * LANES), _mm512_cvtepi32_epi8((__m512i)x[i]));
 }
 
+/* The two halves of `dot_quads`, for products small enough to be summed in 16 bits. */
+INLINE ints add_pair_products(ints pairs, ints a, ints b) {
+  return (ints)_mm512_add_epi16((__m512i)pairs, _mm512_maddubs_epi16((__m512i)a, (__m512i)b));
+}
+INLINE ints sum_pairs(ints pairs) {
+  return (ints)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
+}
+
 INLINE ints dot_quads(ints sum, ints a, ints b) {
 #if WITH_VNNI
   sum = (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
 #else
-  __m512i pairs = _mm512_maddubs_epi16((__m512i)a, (__m512i)b);
-  sum += (ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+  sum += sum_pairs(add_pair_products((ints){0}, a, b));
 #endif
 #ifndef TOLKA_EMULATE_AVX512
   /* Pins the sum to its register, or the compiler copies and spills it. */

@@ -23,20 +23,46 @@ typedef struct {
   int32_t block_rows, panels, column_tasks;
 } linear_job;
 
+static bool takes_int8(const tolka_weight *matrix) { return matrix->layout.encoding >= TOLKA_INT8; }
+
+static bool take_same_rows(const tolka_weight *a, const tolka_weight *b) {
+  if (!takes_int8(a) && !takes_int8(b)) return true;
+  return a->layout.encoding == b->layout.encoding && !a->layout.rotated == !b->layout.rotated;
+}
+
+static int64_t prepared_bytes(const tolka_weight *matrix) {
+  int64_t depth = matrix->depth;
+  if (matrix->layout.encoding != TOLKA_INT4) return takes_int8(matrix) ? depth : 4 * depth;
+  return depth + depth / TOLKA_INT4_GROUP * sizeof(group_summary);
+}
+
 static void prepare_row(const void *argument, int64_t row, int thread) {
   const linear_job *job = argument;
   const kernel_table *kernels = job->session->kernels;
   const tolka_normalization *norm = &job->op->norm;
   const float *x = row_of(job->x, row);
+  const tolka_weight *matrix = job->op->weight;
+  int32_t width = job->x.width, depth = matrix->depth;
   char *prepared = job->prepared + row * job->prepared_stride;
-  if (!job->summaries) {
-    kernels->normalize((float *)prepared, x, job->x.width, norm);
+  if (!takes_int8(matrix)) {
+    kernels->normalize((float *)prepared, x, width, norm);
     return;
   }
-  float *work = (float *)thread_memory(job->session, thread);
-  if (norm->width) kernels->normalize(work, x, job->x.width, norm);
-  float peak = kernels->rotate_blocks(work, norm->width ? work : x, job->x.width);
-  int32_t depth = job->op->weight->depth;
+  float *work = (float *)thread_memory(job->session, thread), peak = 0;
+  if (norm->width) {
+    kernels->normalize(work, x, width, norm);
+    x = work;
+  }
+  if (matrix->layout.rotated) {
+    peak = kernels->rotate_blocks(work, x, width);
+  } else {
+    memmove(work, x, width * sizeof(float));
+    memset(work + width, 0, (depth - width) * sizeof(float));
+  }
+  if (matrix->layout.encoding == TOLKA_INT4) {
+    kernels->round_groups((int8_t *)prepared, work, depth);
+    return;
+  }
   row_summary *summary = &job->summaries[row];
   summary->scale = kernels->round_to_int8((int8_t *)prepared, work, depth, peak);
   summary->spills = job->spills + row * (depth / QUAD + 8);
@@ -47,12 +73,12 @@ static tolka_status prepare(linear_job *job) {
   tolka_session *session = job->session;
   int64_t rows = job->x.rows, depth = job->op->weight->depth;
   bool is_int8 = job->op->weight->layout.encoding == TOLKA_INT8;
-  if (!is_int8 && !job->op->norm.width) {
+  if (!takes_int8(job->op->weight) && !job->op->norm.width) {
     job->prepared = (char *)job->x.floats;
     job->prepared_stride = job->x.stride * sizeof(float);
     return TOLKA_OK;
   }
-  job->prepared_stride = padded_bytes(is_int8 ? depth : 4 * depth);
+  job->prepared_stride = padded_bytes(prepared_bytes(job->op->weight));
   size_t size = 0;
   place(&size, rows * job->prepared_stride);
   size_t summaries = place(&size, is_int8 * rows * sizeof(row_summary));
@@ -81,7 +107,9 @@ static void multiply_tile(const void *argument, int32_t task, int thread) {
                       job->summaries ? job->summaries + row : NULL,
                       (int32_t)least(job->block_rows, job->x.rows - row)};
   void (*multiply)(tile, packed_rows, const tolka_weight *, int32_t, int32_t) =
-      job->summaries ? kernels->multiply_int8 : kernels->multiply_floats;
+      job->summaries           ? kernels->multiply_int8
+      : takes_int8(op->weight) ? kernels->multiply_int4
+                               : kernels->multiply_floats;
 
   epilogue parts = {.output = {row_of(job->output, row) + column, job->output.stride},
                     .product = {(float *)thread_memory(job->session, thread), MAX_PANEL},
@@ -103,7 +131,7 @@ static void multiply_tile(const void *argument, int32_t task, int thread) {
 }
 
 static int32_t choose_block_rows(int32_t rows, const tolka_weight *matrix) {
-  int64_t row_bytes = matrix->depth * (matrix->layout.encoding == TOLKA_INT8 ? 1 : 4);
+  int64_t row_bytes = prepared_bytes(matrix);
   int64_t blocks =
       divide_up(rows, clamp(BLOCK_BYTES / row_bytes, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS));
   return (int32_t)round_up(divide_up(rows, blocks), BLOCK_ROW_MULTIPLE);
@@ -113,9 +141,8 @@ tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view o
                           view residual) {
   int32_t width = output.width;
   REQUIRE_SHAPES(has_shape(output, x.rows, width) && is_matrix(op->weight, width, x.width));
-  REQUIRE_SHAPES(!op->gate || (is_matrix(op->gate, width, x.width) &&
-                               (op->gate->layout.encoding == TOLKA_INT8) ==
-                                   (op->weight->layout.encoding == TOLKA_INT8)));
+  REQUIRE_SHAPES(!op->gate ||
+                 (is_matrix(op->gate, width, x.width) && take_same_rows(op->gate, op->weight)));
   REQUIRE_SHAPES(is_vector_or_absent(op->bias, width) && is_vector_or_absent(op->gate_bias, width));
   REQUIRE_SHAPES(!op->norm.width || norm_fits(&op->norm, x.width));
   REQUIRE_SHAPES(!op->residual.value || same_shape(residual, output));
