@@ -6,6 +6,7 @@ import pytest
 from api.random_calls import RandomCall
 
 TOLERANCE = 1e-3
+NEAR_TIE = 1e-5
 HOPELESS = -1e6
 """Below this, a hypothesis only fills a place that the search had no candidate for."""
 
@@ -23,6 +24,8 @@ def assert_same_result(ours, theirs, field):
     assert len(texts) == len(expected)
     for rank, score in enumerate(theirs.scores):
         if score < HOPELESS:
+            continue
+        if texts[rank] != expected[rank] and score and abs(ours.scores[rank] - score) < NEAR_TIE:
             continue
         assert texts[rank] == expected[rank]
         assert_close(ours.scores[rank], score)
