@@ -37,9 +37,7 @@ def language_prompt(
         token = _token(checkpoint, tokens["madlad"], target, "target")
         return TranslationPrompt(source_prefix=["▁", token], source_suffix=_end(checkpoint))
     if any(isinstance(layer.attention.positions, BucketBias) for layer in encoder.layers):
-        return TranslationPrompt(
-            task_prefix(checkpoint, source, target) if source or target else ""
-        )
+        return TranslationPrompt(task_prefix(checkpoint, source, target))
     return _marian(checkpoint, tokens.get("marian", {}), source, target)
 
 

@@ -137,10 +137,11 @@ def test_bart_has_no_languages(tmp_path):
         prompt(tmp_path, "en", "de")
 
 
-def test_t5_knows_only_its_tasks_and_flan_takes_any_pair(tmp_path):
+def test_t5_knows_only_its_tasks_and_flan_takes_any_pair(tmp_path, caplog):
     tasks = {"translation_en_to_de": {"prefix": "translate English to German: "}}
     save_random_model(tiny.t5(task_specific_params=tasks), tmp_path)
     assert prompt(tmp_path, None, None).text_prefix == ""
+    assert "--from and --to" in caplog.text
     assert prompt(tmp_path, None, "German").text_prefix == "translate English to German: "
     with pytest.raises(ValueError, match="no target language 'es'"):
         prompt(tmp_path, "en", "es")

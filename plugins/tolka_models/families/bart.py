@@ -67,7 +67,10 @@ class MBart(Bart):
         if prompt.target_prefix or checkpoint.decoder_start:
             return prompt
         # A model of one language has no token for it, and starts as its configuration says.
-        vocabulary, start = checkpoint.vocabulary, checkpoint.config.get("decoder_start_token_id")
+        vocabulary, start = (
+            checkpoint.vocabulary,
+            checkpoint.config.get("decoder_start_token_id", -1),
+        )
         token = vocabulary.tokens[start] if start in range(len(vocabulary)) else vocabulary.eos
         return replace(prompt, target_prefix=[str(token)])
 
