@@ -191,8 +191,8 @@ class Adapter:
 
     def _unsupported(self, what: str) -> ModelError:
         return ModelError(
-            f"Unsupported model: the adapter '{self._label}' {what}, which Tolka does not implement. "
-            "Merge it with PEFT's merge_and_unload, and load the saved result."
+            f"Unsupported model: the adapter '{self._label}' {what}, which Tolka does not "
+            "implement. Merge it with PEFT's merge_and_unload, and load the saved result."
         )
 
     def _misfit(self, problem: str) -> ModelError:
