@@ -128,7 +128,10 @@ def _decoded(container: Any, stream: Any, name: str) -> Iterator[Any]:
                 decoded += len(frames)
                 yield from frames
     except (av.FFmpegError, OSError) as error:
-        raise AudioError(f"Cannot read {name}: its sound cannot be decoded ({error}).") from None
+        raise AudioError(
+            f"Cannot read {name}: its sound cannot be decoded ({error.strerror or error}). "
+            "The file is damaged, or it came through a pipe, which MP4 and M4A files cannot."
+        ) from None
     if damaged and not decoded:
         raise AudioError(f"Cannot read {name}: its sound is damaged throughout.")
     if damaged:

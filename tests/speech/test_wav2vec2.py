@@ -100,18 +100,28 @@ def test_converted_folder_matches_ctranslate2(tmp_path, kind, make, shape):
     np.testing.assert_allclose(encode(kind, folder, features), np.asarray(theirs), 0, 1e-4)
 
 
-def test_converted_folder_without_a_head(tmp_path):
-    model = save_ctc(wav2vec2(**LAYER_NORMS), tmp_path)
-
-    class Headless(ctranslate2.converters.TransformersConverter):
+def convert_without(folder, *parts):
+    class Converter(ctranslate2.converters.TransformersConverter):
         def _load(self):
             spec = super()._load()
-            del spec.encoder.lm_head
+            for name in [name for name in vars(spec.encoder) if name.startswith(parts)]:
+                delattr(spec.encoder, name)
             return spec
 
-    folder, waves = Headless(str(tmp_path)).convert(str(tmp_path / "converted")), noise(1, 4000)
-    result = encode("Wav2Vec2", folder, waves[:, None])
+    return Converter(str(folder)).convert(str(folder / "converted"))
+
+
+def test_converted_folder_without_a_head(tmp_path):
+    model, waves = save_ctc(wav2vec2(**LAYER_NORMS), tmp_path), noise(1, 4000)
+    result = encode("Wav2Vec2", convert_without(tmp_path, "lm_head"), waves[:, None])
     np.testing.assert_allclose(result, expected(model.wav2vec2, waves), 0, 1e-4)
+
+
+def test_old_converted_folder_has_only_the_layers(tmp_path):
+    save_ctc(wav2vec2(**LAYER_NORMS), tmp_path)
+    folder, frames = convert_without(tmp_path, "lm_head", "f", "pos_"), noise(2, 9, 32)
+    theirs = ctranslate2.models.Wav2Vec2(folder).encode(view(frames))
+    np.testing.assert_allclose(encode("Wav2Vec2", folder, frames), np.asarray(theirs), 0, 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def _whisper(encoder: Scope) -> AudioEncoder:
         convolutions,
         position_count=count,
         layers=read_layers(encoder, _gelu_layers(encoder)),
-        norm=_norm(encoder, "layer_norm", "norm"),
+        norm=encoder.required_norm("layer_norm", "norm"),
     )
 
 
@@ -80,7 +80,7 @@ def _wav2vec2(encoder: Scope) -> AudioEncoder:
         width,
         width,
         layers=read_layers(encoder, _gelu_layers(encoder)),
-        norm=_norm(encoder, "layer_norm", "norm"),
+        norm=encoder.required_norm("layer_norm", "norm"),
     )
     if "fp_projection" not in encoder:
         return audio  # The first converters left everything before the layers to the caller.
@@ -88,7 +88,7 @@ def _wav2vec2(encoder: Scope) -> AudioEncoder:
     for index, stored in enumerate(["feat_layer0", *encoder.numbered("feat_layer")]):
         name = f"convolutions.{index}"
         plain = _convolution(encoder, f"{stored}/conv", name, stride=2 if index else 5)
-        norm = _norm(encoder, f"{stored}/layer_norm", f"{name}.norm")
+        norm = encoder.required_norm(f"{stored}/layer_norm", f"{name}.norm")
         convolutions.append(replace(plain, norm=norm, activation=Activation.GELU))
     positions = _convolution(encoder, "pos_conv_embed/conv", "position_convolution")
     return replace(
@@ -129,35 +129,35 @@ def _wav2vec2_bert(encoder: Scope) -> AudioEncoder:
 
 def _conformer_layer(layer: Scope, settings: LayerSettings) -> ConformerLayer:
     _feed_forward(layer, "enc_ffn1", "first_feed_forward", settings.activation)
-    norms = Norms(_norm(layer, "enc_attn_layer_norm", "attention.input_norm"))
+    norms = Norms(layer.required_norm("enc_attn_layer_norm", "attention.input_norm"))
     block = layer.at(name="convolution")
-    _norm(block, "enc_conv_layer_norm", "input_norm")
+    block.required_norm("enc_conv_layer_norm", "input_norm")
     block.dense("enc_conv_pointwise_conv1", "input", rank=3)
     kernel = block.dense("enc_conv_depthwise_conv", "depthwise", rank=3).shape[2]
-    _norm(block, "enc_conv_depthwise_layer_norm", "norm")
+    block.required_norm("enc_conv_depthwise_layer_norm", "norm")
     block.dense("enc_conv_pointwise_conv2", "output", rank=3)
     return ConformerLayer(
         read_self_attention(layer.at("enc_attn", "attention"), settings, norms),
         _feed_forward(layer, "enc_ffn2", "feed_forward", settings.activation),
         kernel,
         settings.activation,
-        _norm(layer, "enc_final_layer_norm", "norm"),
+        layer.required_norm("enc_final_layer_norm", "norm"),
     )
 
 
 def _adapter(layer: Scope, settings: LayerSettings) -> Adapter:
-    _norm(layer, "adpt_residual_layer_norm", "residual.input_norm")
+    layer.required_norm("adpt_residual_layer_norm", "residual.input_norm")
     _convolution(layer, "adpt_residual_conv", "residual.convolution")
     return Adapter(
         _convolution(layer, "adpt_attn_conv", "attention.convolution", stride=2, pad=1),
         read_self_attention(layer.at("adpt_attn_layer", "attention"), settings),
         _feed_forward(layer, "adpt_ffn", "feed_forward", Activation.RELU),
-        _norm(layer, "adpt_attn_layer_norm", "attention.input_norm"),
+        layer.required_norm("adpt_attn_layer_norm", "attention.input_norm"),
     )
 
 
 def _feed_forward(layer: Scope, stored: str, name: str, activation: Activation) -> FeedForward:
-    norms = Norms(_norm(layer, f"{stored}_layer_norm", f"{name}.input_norm"))
+    norms = Norms(layer.required_norm(f"{stored}_layer_norm", f"{name}.input_norm"))
     return read_feed_forward(layer.at(stored, name), activation, norms)
 
 
@@ -170,7 +170,7 @@ def _convolution(
 
 def _projection(encoder: Scope) -> Norm:
     encoder.dense("fp_projection", "projection", bias=True)
-    return _norm(encoder, "fp_layer_norm", "projection_norm")
+    return encoder.required_norm("fp_layer_norm", "projection_norm")
 
 
 def _ctc_head(root: Scope) -> Head | None:
@@ -181,9 +181,3 @@ def _ctc_head(root: Scope) -> Head | None:
 
 def _gelu_layers(encoder: Scope) -> LayerSettings:
     return LayerSettings(encoder.integer("num_heads", 8, least=1), Activation.GELU)
-
-
-def _norm(scope: Scope, stored: str, name: str) -> Norm:
-    if (norm := scope.norm(stored, name)) is None:
-        raise scope.invalid(stored, "is missing")
-    return norm
