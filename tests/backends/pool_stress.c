@@ -1,0 +1,31 @@
+/* Every task of every job runs exactly once, and its writes are seen, also across sleeps. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "pool.h"
+
+enum { MOST_TASKS = 40 };
+static int counts[MOST_TASKS];
+
+static void add(const void *job, int32_t task, int thread) {
+  (void)thread;
+  counts[task] += *(const int *)job;
+}
+
+int main(void) {
+  for (int threads = 1; threads <= 5; threads++) {
+    thread_pool *pool;
+    if (pool_create(threads, &pool)) return 1;
+    for (int job = 1; job < 20000; job++) {
+      int tasks = rand() % MOST_TASKS;
+      pool_run(pool, tasks, add, &job);
+      for (int i = 0; i < MOST_TASKS; i++) {
+        if (counts[i] != (i < tasks ? job : 0)) return 2;
+        counts[i] = 0;
+      }
+      if (job % 1000 == 0) usleep(5000);
+    }
+    pool_destroy(pool);
+  }
+  return 0;
+}

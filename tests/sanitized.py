@@ -1,0 +1,43 @@
+"""Run native tests under ASan and UBSan: `python sanitized.py FOLDER [PYTEST_ARGUMENT...]`."""
+
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).parent
+SELECTION = [
+    "backends/test_conformance.py",
+    "backends/test_boundary.py",
+    "engine/test_scheduler.py",
+    "families/test_t5.py",
+]
+
+
+def runtime(name):
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    return subprocess.check_output([*compiler, f"-print-file-name={name}"], text=True).strip()
+
+
+def main(folder, *arguments):
+    library = Path(folder, "libtolka_cpu.so")
+    script = runpy.run_path(str(TESTS.parent / "backends" / "cpu" / "compile_library.py"))
+    flags = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-w"]
+    script["compile_library"](library, flags)
+    environment = os.environ | {
+        "TOLKA_CPU_LIBRARY": str(library),
+        # The C++ runtime must be there from the start, or ASan cannot follow torch's exceptions.
+        "LD_PRELOAD": f"{runtime('libasan.so')} {runtime('libstdc++.so')}",
+        # Python never frees much of its own memory.
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+    }
+    files = [str(TESTS / name) for name in SELECTION]
+    # Emulated AVX-512 is a library of its own, without sanitizers.
+    command = [sys.executable, "-m", "pytest", "--capture=sys", "-k", "not AVX512", *files]
+    return subprocess.call([*command, *arguments], env=environment)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
