@@ -230,11 +230,11 @@ def test_reported_attention(tmp_path, layer, heads):
     assert_close(ours.attention, theirs.attention)
 
 
-@pytest.mark.parametrize("original", [2048, 3000])
-def test_long_factors_start_where_ctranslate2s_table_grows(tmp_path, original):
+@pytest.mark.parametrize(("original", "length"), [(2048, 2040), (3000, 2040), (2048, 2060)])
+def test_long_factors_start_where_ctranslate2s_table_grows(tmp_path, original, length):
     lengths = {"original_max_position_embeddings": original, "max_position_embeddings": 9000}
     save(generator(rotary_dim=0, rotary_scaling_type=Scaling.Su, **lengths), tmp_path, LONG_ROPE)
-    prompt = [f"t{i}" for i in np.random.default_rng(0).integers(4, SIZE, 2040)]
+    prompt = [f"t{i}" for i in np.random.default_rng(0).integers(4, SIZE, length)]
     options = {"min_length": 20, "max_length": 20, "include_prompt_in_result": False}
     ours, theirs = (
         engine.generate_batch([prompt], return_scores=True, **options)[0]

@@ -69,6 +69,7 @@ def _scaling(
             _factors(block, "rotary_scaling_short_factor", width // 2),
             _factors(block, "rotary_scaling_long_factor", width // 2),
             long_above=original - original % _ROTARY_TABLE_STEP,
+            keeps_cache=True,
         )
     return None
 

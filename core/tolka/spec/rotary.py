@@ -25,6 +25,8 @@ class LongRopeScaling:
     short_factors: tuple[float, ...]
     long_factors: tuple[float, ...]
     long_above: int
+    keeps_cache: bool = False
+    """A sequence that grows past that length keeps the keys that the short factors gave it."""
 
 
 @dataclass(frozen=True)

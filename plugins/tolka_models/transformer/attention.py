@@ -111,7 +111,8 @@ class AttentionBlocks(Parts):
     def _sinusoid(self, rotary: Rotary) -> Value:
         settings: dict[str, Any] = {"scale": rotary.amplitude}
         if isinstance(rotary.scaling, LongRopeScaling):
-            settings["lengths"] = self.builder.input("lengths")
+            keeps_cache = self.causal and rotary.scaling.keeps_cache
+            settings["lengths"] = self.builder.input("lengths_so_far" if keeps_cache else "lengths")
             settings["long_frequencies"] = positions.rotary_frequencies(rotary, long=True)
             settings["long_above"] = rotary.scaling.long_above
         frequencies = positions.rotary_frequencies(rotary)
