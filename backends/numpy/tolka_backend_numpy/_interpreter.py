@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tolka.backend import Arrays, Backend, Capabilities, LoadedModel, LoadOptions, Session, Step
 from tolka.program import PAGE_SLOTS, Cache, Matrix, Program, ops
@@ -86,21 +88,7 @@ class _Session(Session):
         self._caches = {cache: np.zeros((0, cache.width), np.float32) for cache in model.caches}
 
     def compile(self, program: Program) -> Step:
-        def run(inputs: Arrays, outputs: Arrays) -> None:
-            state = State(
-                self._model.matrices,
-                self._model.tensors,
-                self._caches,
-                {v: inputs[name].reshape(-1, v.width) for name, v in program.inputs.items()},
-                {v: outputs[name].shape[1] for name, v in program.outputs.items()},
-            )
-            with np.errstate(all="ignore"):
-                for op in program.ops:
-                    _DEFINITIONS[type(op)](op, state)
-            for name, value in program.outputs.items():
-                outputs[name][:] = state.values[value]
-
-        return run
+        return _Step(program, self._model, self._caches)
 
     def reserve(self, cache: Cache, pages: int) -> None:
         entries = self._caches[cache]
@@ -110,3 +98,28 @@ class _Session(Session):
 
     def close(self) -> None:
         self._caches.clear()
+
+
+class _Step(Step):
+    def __init__(self, program: Program, model: _Model, caches: Mapping[Cache, Floats]) -> None:
+        self.program = program
+        self._model = model
+        self._caches = caches
+
+    def run(self, inputs: Arrays, outputs: Arrays, seconds: NDArray[Any] | None = None) -> None:
+        program = self.program
+        state = State(
+            self._model.matrices,
+            self._model.tensors,
+            self._caches,
+            {v: inputs[name].reshape(-1, v.width) for name, v in program.inputs.items()},
+            {v: outputs[name].shape[1] for name, v in program.outputs.items()},
+        )
+        with np.errstate(all="ignore"):
+            for index, op in enumerate(program.ops):
+                started = time.perf_counter()
+                _DEFINITIONS[type(op)](op, state)
+                if seconds is not None:
+                    seconds[index] += time.perf_counter() - started
+        for name, value in program.outputs.items():
+            outputs[name][:] = state.values[value]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +13,16 @@ from tolka.program import Cache, Program
 
 Arrays = Mapping[str, NDArray[Any]]
 
-Step = Callable[[Arrays, Arrays], None]
-"""A compiled program: reads its inputs and fills its outputs, both C-contiguous and by name."""
+
+class Step(ABC):
+    """A compiled program."""
+
+    program: Program
+    """As it runs, after any fusion."""
+
+    @abstractmethod
+    def run(self, inputs: Arrays, outputs: Arrays, seconds: NDArray[Any] | None = None) -> None:
+        """Fill `outputs`. All arrays are C-contiguous. Each op's time is added to `seconds`."""
 
 
 @dataclass(frozen=True)

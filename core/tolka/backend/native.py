@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tolka.backend._abi import Library, ffi
 from tolka.backend._lowering import LoweredProgram
@@ -114,11 +115,10 @@ class _Session(Session):
         self.destroy()
 
 
-class _Step:
+class _Step(Step):
     def __init__(self, session: _Session, program: Program) -> None:
         library = session.library
         self.program = program
-        self.seconds = ffi.NULL
         self._session = session
         self._lowered = LoweredProgram(program, session.model.weights, session.model.caches)
         self._handle = library.create("compile", "tolka_step", session.handle, self._lowered.struct)
@@ -126,13 +126,16 @@ class _Step:
         self._inputs = [(name, v.width, np.dtype(v.dtype)) for name, v in program.inputs.items()]
         self._outputs = [(name, np.dtype(v.dtype)) for name, v in program.outputs.items()]
 
-    def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
+    def run(self, inputs: Arrays, outputs: Arrays, seconds: NDArray[Any] | None = None) -> None:
         session = self._session
         if not (session.destroy.alive and session.model.destroy.alive):
             raise RuntimeError("The model was unloaded")
         buffers = [_buffer(inputs[name], width, dtype) for name, width, dtype in self._inputs]
         buffers += [_buffer(outputs[n], outputs[n].shape[1], dtype) for n, dtype in self._outputs]
-        status = session.library.table.run(session.handle, self._handle, buffers, self.seconds)
+        timings = ffi.NULL
+        if seconds is not None:
+            timings = ffi.from_buffer(f"double[{len(self.program.ops)}]", seconds)
+        status = session.library.table.run(session.handle, self._handle, buffers, timings)
         if self._lowered.callback_errors:
             raise self._lowered.callback_errors.pop()
         session.library.check(status)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolka.backend import Arrays, Session, Step
+from tolka.engine import tracing
 from tolka.program import Program
 
 
@@ -44,7 +45,10 @@ class Runner:
             key: np.empty((rows[value.rows], value.width or (widths or {})[key]), value.dtype)
             for key, value in program.outputs.items()
         }
-        step(arrays, results)
+        if (trace := tracing.current) is None:
+            step.run(arrays, results)
+        else:
+            trace.record(name, step, arrays, results)
         return results
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ def _run(
         for name, value in program.outputs.items()
     }
     outputs = {name: guarded[name][1:-1].view(v.dtype) for name, v in program.outputs.items()}
-    session.compile(program)(inputs, outputs)
+    session.compile(program).run(inputs, outputs)
     session.close()
     model.close()
     for name, array in guarded.items():
