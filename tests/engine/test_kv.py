@@ -66,5 +66,5 @@ def test_a_full_pool_is_a_memory_error():
     history = History(PagePool(2, lambda pages: None))
     assert history.can_append(2 * PAGE_SLOTS)
     assert not history.can_append(2 * PAGE_SLOTS + 1)
-    with pytest.raises(MemoryError, match="TOLKA_CACHE_MB"):
+    with pytest.raises(MemoryError, match="TOLKA_KV_CACHE_MB"):
         history.append(2 * PAGE_SLOTS + 1)

@@ -48,13 +48,13 @@ def test_a_full_cache_delays_requests_and_changes_no_result(folders, monkeypatch
     expected, _ = alone_and_together(load(folders, name))
     rewound, rewind = [], Progress.rewind
     monkeypatch.setattr(Progress, "rewind", lambda self: (rewound.append(self), rewind(self)))
-    monkeypatch.setenv("TOLKA_CACHE_MB", megabytes)
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", megabytes)
     assert alone_and_together(load(folders, name)) == (expected, expected)
     assert rewound
 
 
 def test_a_request_too_large_for_the_cache_fails_alone(folders, monkeypatch):
-    monkeypatch.setenv("TOLKA_CACHE_MB", "0.04")
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.04")
     model = load(folders, "llama")
     expected = model.score_batch([words(30, 0)])
     large, small = model.score_batch([words(600, 1), words(30, 0)], asynchronous=True)
@@ -64,7 +64,7 @@ def test_a_request_too_large_for_the_cache_fails_alone(folders, monkeypatch):
 
 
 def test_a_window_keeps_the_cache_bounded(folders, monkeypatch):
-    monkeypatch.setenv("TOLKA_CACHE_MB", "0.02")
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.02")
     model = load(folders, "windowed")
     [result] = model.generate_batch([["t5"]], max_length=1000, end_token=[])
     assert len(result.sequences[0]) == 1001

@@ -84,6 +84,7 @@ class Generator(Model):
         logit_bias: LogitBias | None = None,
         logits_processors: Processors | None = None,
         return_hidden_states: bool = False,
+        speculative_tokens: int | None = None,
     ) -> list[Any]:
         """A `GenerationResult` for each prompt, or with `asynchronous` an `AsyncGenerationResult`.
 
@@ -192,6 +193,7 @@ class Generator(Model):
         seed: int | None = None,
         logit_bias: LogitBias | None = None,
         logits_processors: Processors | None = None,
+        speculative_tokens: int | None = None,
     ) -> Iterator[GenerationStepResult]:
         """The new tokens of one prompt or a batch, as they come. `close()` stops the decoding."""
         return stream(self.engine, self._streamed(locals()), callback)
@@ -219,6 +221,7 @@ class Generator(Model):
         seed: int | None = None,
         logit_bias: LogitBias | None = None,
         logits_processors: Processors | None = None,
+        speculative_tokens: int | None = None,
     ) -> AsyncIterator[GenerationStepResult]:
         """`generate_tokens` for `async for`. `aclose()` stops the decoding."""
         return async_stream(self.engine, self._streamed(locals()), callback)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -27,6 +27,7 @@ from tolka.decoding import (
 from tolka.engine import Engine
 from tolka.plugin import registry
 
+DRAFTED_TOKENS = 4
 _OPTION_NAMES = frozenset(field.name for field in fields(SearchOptions))
 _KEPT_OUTPUTS = {
     "return_logits_vocab": "edited_logits",
@@ -66,10 +67,15 @@ class Request:
             "suppress_sequences": self._suppressed(),
             "logit_bias": self._biases(arguments["logit_bias"]),
             "logits_processors": _processors(arguments["logits_processors"]),
+            "speculative_tokens": arguments["speculative_tokens"] or 0,
         }
         if arguments["return_alternatives"]:
+            if arguments["speculative_tokens"]:
+                raise ValueError("speculative_tokens is not compatible with return_alternatives")
             settings["num_hypotheses"] = 1
         self.options = SearchOptions(**settings)
+        if engine.draft and arguments["speculative_tokens"] is None and self.options.can_speculate:
+            self.options = replace(self.options, speculative_tokens=DRAFTED_TOKENS)
 
     def search(self, index: int, prompt: Sequence[int], **given: Any) -> Search:
         """The search for the caller's example number `index`."""

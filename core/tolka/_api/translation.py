@@ -99,6 +99,8 @@ def translation_example(
         allowed = request.predictable(vocabulary_map.candidates(source.words).union(ids))
         rules.append(AllowOnly(np.array(allowed, np.intp)))
     task = request.search(index, ids[:1], forced=ids[1:], source=source.inputs, rules=rules)
+    if task.most_guesses:
+        task.hints = request.predictable(map(checkpoint.vocabulary.find, source.words))
     return Example(task, len(tokens), partial(_translated, request, source))
 
 

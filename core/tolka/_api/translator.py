@@ -90,6 +90,7 @@ class Translator(Model):
         logit_bias: LogitBias | None = None,
         logits_processors: Processors | None = None,
         return_hidden_states: bool = False,
+        speculative_tokens: int | None = None,
     ) -> list[Any]:
         """A `TranslationResult` for each source, or with `asynchronous` a promise of one."""
         request = Request(self.engine, locals(), max_decoding_length, min_decoding_length)
@@ -164,6 +165,7 @@ class Translator(Model):
         seed: int | None = None,
         logit_bias: LogitBias | None = None,
         logits_processors: Processors | None = None,
+        speculative_tokens: int | None = None,
     ) -> ExecutionStats:
         """Write `[score ||| ]tokens` for each hypothesis. `target_path` holds prefixes."""
         job, options = FileJob.split(locals())
@@ -240,6 +242,7 @@ class Translator(Model):
         seed: int | None = None,
         logit_bias: LogitBias | None = None,
         logits_processors: Processors | None = None,
+        speculative_tokens: int | None = None,
     ) -> Iterator[GenerationStepResult]:
         """One source's translation as it comes, prefix included. `close()` stops the decoding."""
         options = without_self(locals())

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tolka._cli.models import load_text_model
-from tolka._cli.options import generation_options, tokenizer_option
+from tolka._cli.options import draft_option, generation_options, tokenizer_option
 from tolka.commands import LineReader, argument_text, input_options, model_options, open_output
 
 
@@ -29,6 +29,7 @@ from tolka.commands import LineReader, argument_text, input_options, model_optio
 @tokenizer_option
 @generation_options
 @model_options
+@draft_option
 def generate(
     model: str,
     prompt: str | None,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import click
 
-from tolka.commands._options import Decorator, gathered, stacked
+from tolka.commands._options import Decorator, Function, gathered, stacked
 
 _POSITIVE = click.IntRange(1)
 
@@ -43,6 +44,13 @@ _TOKEN_CHOICE = {
     ),
     **_option(
         "--end-token", "end_token", "End at this token. Repeatable.", multiple=True, metavar="TOKEN"
+    ),
+    **_option(
+        "--speculative-tokens",
+        "speculative_tokens",
+        "Check this many guessed tokens in a step: the same output, sooner if it repeats its "
+        "input. No beams.  [default: 4 with --draft-model]",
+        type=click.IntRange(0),
     ),
 }
 _BATCHING = {
@@ -95,6 +103,24 @@ language_options = gathered(
 tokenizer_option = click.option(
     "--tokenizer", metavar="MODEL", help="Take the tokenizer from another folder or name."
 )
+
+
+def draft_option(command: Function) -> Function:
+    """`--draft-model`, for a command that takes `options` and `model_options`."""
+
+    @click.option("--draft-model", metavar="MODEL", help="Take the guesses from a smaller model.")
+    @functools.wraps(command)
+    def call(draft_model: str | None, **values: Any) -> Any:
+        if draft_model:
+            from tolka._api.request import DRAFTED_TOKENS
+
+            values["model_options"]["draft_model"] = draft_model
+            values["options"].setdefault("speculative_tokens", DRAFTED_TOKENS)
+        return command(**values)
+
+    return call
+
+
 tokenized_options = stacked(
     tokenizer_option,
     click.option(

@@ -12,6 +12,7 @@ import click
 from tolka._cli import models
 from tolka._cli.options import (
     batch_options,
+    draft_option,
     language_options,
     tokenized_options,
     translation_options,
@@ -41,6 +42,7 @@ Translate = Callable[[list[str], list[str] | None], Sequence[Sequence[Any]]]
 @translation_options
 @batch_options
 @model_options
+@draft_option
 def translate(
     model: str,
     text: tuple[str, ...],
@@ -62,6 +64,8 @@ def translate(
     readers += [LineReader(target_prefix, encoding)] if target_prefix else []
     if (count := options.get("num_hypotheses", 1)) > 1 and not _samples(options):
         options.setdefault("beam_size", count)
+    if options.get("speculative_tokens"):
+        options.setdefault("beam_size", 1)
     if tokenized:
         models.refuse_with_tokens(
             languages=languages, tokenizer=tokenizer, split_sentences=options.get("split_sentences")

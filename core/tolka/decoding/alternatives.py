@@ -40,7 +40,8 @@ class Alternatives(Search):
             )
         if not 0 <= min_probability <= 1:
             raise ValueError("The min_alternative_expansion_prob parameter must be between 0 and 1")
-        super().__init__(prompt, replace(options, num_hypotheses=1), **arguments)
+        options = replace(options, num_hypotheses=1, speculative_tokens=0)
+        super().__init__(prompt, options, **arguments)
         self.width = count * options.beam_size
         self.rules = [
             *options.rules_after([*prompt, *self.forced]),

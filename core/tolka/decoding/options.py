@@ -35,6 +35,7 @@ class SearchOptions:
     sampling_topp: float = 1
     sampling_temperature: float = 1
     seed: int | None = None
+    speculative_tokens: int = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -64,6 +65,16 @@ class SearchOptions:
             raise ValueError("The sampling_topp parameter must be between 0 and 1")
         if self.sampling_temperature < 0:
             raise ValueError("The sampling temperature must be >= 0")
+        if self.speculative_tokens and not self.can_speculate:
+            raise ValueError(
+                "speculative_tokens needs beam_size=1 and num_hypotheses=1, and does not go with "
+                "prefix_bias_beta or logits_processors"
+            )
+
+    @property
+    def can_speculate(self) -> bool:
+        """A logits processor may keep state, which wrong guesses would corrupt."""
+        return not (self.has_beams or self.num_hypotheses > 1 or self.logits_processors)
 
     @property
     def has_beams(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ class DecoderBatch:
         self._tables: dict[Cache, list[bytes]] = {c: [] for c in runner.programs["decoder"].caches}
 
     def add(self, member: Progress, count: int) -> None:
-        """Feed the next `count` tokens of each of the member's hypotheses."""
+        """Feed the next `count` tokens of each of the member's hypotheses, and its guesses."""
+        task, pending, fed = member.task, member.pending, count
+        if task.guesses:
+            pending, count = [[*pending[0], *task.guesses]], count + len(task.guesses)
         for history in member.histories.values():
             history.append(count)
         # Nothing below can fail, so a task that is refused its pages leaves no rows behind.
@@ -58,20 +62,20 @@ class DecoderBatch:
             self._tables[cache] += history.tables
         if member.memory:
             self._memories += member.memory.tables
-        start, hypotheses = member.position, len(member.pending)
+        start, hypotheses = member.position, len(pending)
         unread, first_selected = max(0, member.read_from - start), len(self._selected)
-        for tokens in member.pending:
+        for tokens in pending:
             self._selected += range(len(self._ids) + unread, len(self._ids) + count)
             self._ids += tokens[:count]
-        if start + count == len(member.task.tokens) == member.length:
-            self._selected += [len(self._ids) - 1] * (member.task.fan_out - 1)
+        if start + count == len(task.tokens) == member.length:
+            self._selected += [len(self._ids) - 1] * (task.fan_out - 1)
         self._positions += [*range(start, start + count)] * hypotheses
         self._lengths += [member.length] * (count * hypotheses)
         self._rows_per_hypothesis += [count] * hypotheses
         self._rows_per_member.append(count * hypotheses)
         self.members.append(member)
         member.rows = range(first_selected, len(self._selected))
-        member.feed(count)
+        member.feed(fed)
 
     def run(self, query: Query, guard: Callable[..., object]) -> Answer:
         """`guard(member, function, *arguments)` calls a member's own code."""
@@ -101,6 +105,10 @@ class DecoderBatch:
             "lengths": self._lengths,
             "selected": self._selected,
         }
+        if "lengths_so_far" in self._runner.programs["decoder"].inputs:
+            # As they were when each token was first fed, so that a rewind changes no entry.
+            given = np.repeat([len(m.task.tokens) for m in self.members], self._rows_per_member)
+            inputs["lengths_so_far"] = np.maximum(given, np.add(self._positions, 1))
         for cache, tables in self._tables.items():
             if cache.is_memory:
                 inputs |= _table_inputs(cache, offsets_of(self._rows_per_member), self._memories)
@@ -118,7 +126,7 @@ def _table_inputs(cache: Cache, row_offsets: NDArray[Any], tables: list[bytes]) 
 
 
 def _query_inputs(query: Query, count: int) -> dict[str, Any]:
-    edits = sorted(query.edits, key=lambda edit: edit[0])
+    edits = sorted(query.edits, key=itemgetter(0))
     targets, sampling = np.zeros(count, np.int32), np.zeros((count, 4), np.float32)
     if query.targets:
         targets[list(query.targets)] = list(query.targets.values())

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from tolka.backend import LoadedModel, LoadOptions
@@ -18,9 +19,13 @@ from tolka.engine.choice import (
     choose_compute_type,
     choose_threads,
 )
+from tolka.engine.drafting import Drafter, check_draft
 from tolka.engine.loading import build_programs
+from tolka.engine.prefixes import choose_prefix_bytes
 from tolka.engine.runner import Runner
-from tolka.engine.workers import MAX_HYPOTHESES, Job, Workers
+from tolka.engine.scheduler import Scheduler
+from tolka.engine.workers import MAX_HYPOTHESES, Job, Workers, unloaded
+from tolka.program import Program
 
 T = TypeVar("T")
 
@@ -42,27 +47,53 @@ class _Residence:
     """What a loaded engine holds, apart from the engine so that a finalizer can free it."""
 
     def __init__(self) -> None:
+        self.lock = threading.RLock()
         self.models: list[LoadedModel] = []
+        self.drafts: list[LoadedModel] = []
         self.workers: Workers | None = None
-        self.process = os.getpid()
+        _RESIDENCES.add(self)
 
-    def free(self) -> None:
-        models, workers, self.models, self.workers = self.models, self.workers, [], None
+    def free(self, unless_busy: bool = False) -> None:
+        with self.lock:
+            models, workers = [*self.models, *self.drafts], self.workers
+            if workers and unless_busy and workers.active_batches:
+                return
+            self.models, self.drafts, self.workers = [], [], None
 
         def close_models() -> None:
             for model in models:
                 model.close()
 
-        if workers and self.process == os.getpid():
+        # Without the lock, which a callback on one of the threads that this waits for may want.
+        if workers:
             workers.close(close_models)
         else:
             close_models()
 
 
+_RESIDENCES: weakref.WeakSet[_Residence] = weakref.WeakSet()
+
+
+def _forget_threads() -> None:
+    """The weights survive a fork. Threads do not, and the locks that they held stay locked."""
+    for residence in _RESIDENCES:
+        residence.lock, residence.workers = threading.RLock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
 class Engine:
-    def __init__(self, checkpoint: Checkpoint, placement: Placement) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, placement: Placement, draft: Checkpoint | None = None
+    ) -> None:
+        """`draft` is a smaller model that guesses the next tokens."""
         self.checkpoint = checkpoint
         self.placement = placement
+        self.draft = draft
+        if draft:
+            check_draft(checkpoint, draft)
         self.choice = choose_backend(placement.device, placement.backend)
         self.device = self.choice.backend.device
         for index in placement.device_indices:
@@ -74,8 +105,9 @@ class Engine:
         self.worker_count = len(placement.device_indices) * placement.inter_threads
         self.threads, _ = choose_threads(placement.intra_threads, self.worker_count)
         self._cache_bytes = choose_cache_bytes() // self.worker_count
+        self._prefix_bytes = choose_prefix_bytes() // self.worker_count
         self.programs = build_programs(checkpoint)
-        self._lock = threading.RLock()
+        self._draft_programs = build_programs(draft) if draft else {}
         self._residence = _Residence()
         weakref.finalize(self, self._residence.free).atexit = False
         self.load()
@@ -86,33 +118,29 @@ class Engine:
 
     @property
     def queued_batches(self) -> int:
-        return self._workers().queued_batches if self.is_loaded else 0
+        return workers.queued_batches if (workers := self._residence.workers) else 0
 
     @property
     def active_batches(self) -> int:
-        return self._workers().active_batches if self.is_loaded else 0
+        return workers.active_batches if (workers := self._residence.workers) else 0
 
     def load(self) -> None:
-        with self._lock:
+        residence = self._residence
+        with residence.lock:
             if self.is_loaded:
                 return
-            programs, indices = list(self.programs.values()), self.placement.device_indices
-            threads = self.threads * self.worker_count
-            models = {
-                index: self.choice.backend.load(
-                    programs,
-                    LoadOptions(self.compute_type, index, threads, self.checkpoint.files.label),
-                )
-                for index in dict.fromkeys(indices)
-            }
-            self._residence.models = [models[index] for index in indices]
+            models = self._load(self.checkpoint, self.programs, self.compute_type)
+            if self.draft:
+                wanted = self.placement.compute_type
+                wanted = "auto" if self.compute_type == "int4" else wanted
+                draft_type = choose_compute_type(wanted, self.draft.saved_type, self.choice)
+                residence.drafts = self._load(self.draft, self._draft_programs, draft_type)
+            residence.models = models
             self._workers()
 
     def unload(self) -> None:
         """Free the weights and caches, unless work is in flight."""
-        with self._lock:
-            if not self.active_batches:
-                self._residence.free()
+        self._residence.free(unless_busy=True)
 
     def submit(
         self,
@@ -128,7 +156,7 @@ class Engine:
         workers = self._workers()
         if workers.on_worker_thread:
             raise RuntimeError("A callback cannot call the model that is running it")
-        futures: list[Future[Any]] = [Future() for _ in jobs]
+        futures = [workers.future() for _ in jobs]
         try:
             for batch, limit in _batches(lengths, max_batch_size, batch_type):
                 workers.submit([jobs[i] for i in batch], [futures[i] for i in batch], limit)
@@ -145,26 +173,42 @@ class Engine:
         result: T = wait(self.submit([function], [0]))[0]
         return result
 
+    def _load(
+        self, checkpoint: Checkpoint, programs: Mapping[str, Program], compute_type: str
+    ) -> list[LoadedModel]:
+        indices, threads = self.placement.device_indices, self.threads * self.worker_count
+        models = {
+            index: self.choice.backend.load(
+                list(programs.values()),
+                LoadOptions(compute_type, index, threads, checkpoint.files.label),
+            )
+            for index in dict.fromkeys(indices)
+        }
+        return [models[index] for index in indices]
+
     def _workers(self) -> Workers:
         residence = self._residence
-        if residence.process != os.getpid():
-            # Threads do not survive a fork; the weights do.
-            self._lock = threading.RLock()
-            residence.workers, residence.process = None, os.getpid()
-        with self._lock:
+        with residence.lock:
             if not self.is_loaded:
-                raise RuntimeError("The model was unloaded. Call load_model() before using it.")
+                raise unloaded()
             if residence.workers is None:
-                runners = [
-                    Runner(self.programs, model.open_session(self.threads))
-                    for model in residence.models
+                schedulers = [
+                    self._scheduler(model, draft)
+                    for model, draft in zip_longest(residence.models, residence.drafts)
                     for _ in range(self.placement.inter_threads)
                 ]
                 limit = self.placement.max_queued_batches or 4 * self.worker_count
-                residence.workers = Workers(
-                    runners, limit if limit > 0 else None, self._cache_bytes
-                )
+                residence.workers = Workers(schedulers, limit if limit > 0 else None)
             return residence.workers
+
+    def _scheduler(self, model: LoadedModel, draft: LoadedModel | None) -> Scheduler:
+        cache_bytes, prefix_bytes, drafter = self._cache_bytes, self._prefix_bytes, None
+        if draft:  # It gets a quarter of each bound.
+            runner = Runner(self._draft_programs, draft.open_session(self.threads))
+            drafter = Drafter(runner, cache_bytes // 4, prefix_bytes // 4)
+            cache_bytes, prefix_bytes = cache_bytes * 3 // 4, prefix_bytes * 3 // 4
+        runner = Runner(self.programs, model.open_session(self.threads))
+        return Scheduler(runner, cache_bytes, prefix_bytes, drafter)
 
 
 def wait(futures: Sequence[Future[T]]) -> list[T]:

@@ -16,6 +16,7 @@ from tolka.engine.loading import read_checkpoint
 
 _log = logging.getLogger("tolka")
 
+FilePath = str | os.PathLike[str]
 SignedInt = int
 """Unlike a plain `int`, which `checked` refuses if it is negative."""
 
@@ -36,11 +37,13 @@ class Model(ABC):
         tensor_parallel: bool = False,
         files: Mapping[str, bytes | BinaryIO] | None = None,
         backend: str | None = None,
+        draft_model: FilePath | None = None,
     ) -> None:
         """Load a model folder or a Hugging Face `owner/name`.
 
         `inter_threads` workers share one copy of the weights, and each has `intra_threads` threads.
         Attention is always tiled, so `flash_attention` changes nothing.
+        `draft_model` is a smaller model with the same vocabulary, for speculative decoding.
         """
         given: Any = device_index
         indices = [operator.index(index) for index in (given if is_list(given) else [given])]
@@ -55,7 +58,8 @@ class Model(ABC):
         placement = Placement(
             device, indices, compute_type, inter_threads, intra_threads, max_queued_batches, backend
         )
-        self.engine = Engine(checkpoint, placement)
+        draft = None if draft_model is None else read_checkpoint(draft_model)
+        self.engine = Engine(checkpoint, placement, draft)
         _log.info(
             "Loaded model %s on device %s: backend %s (%s), compute type %s, %d x %d threads",
             checkpoint.files.label,

@@ -1,40 +1,143 @@
-"""Cache entries of the prompts' shared beginnings, kept for later tasks."""
+"""Cache entries of earlier tasks, kept for later ones that begin with the same tokens."""
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+import math
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from tolka.engine.kv import History
-from tolka.program import Cache
+import numpy as np
+from numpy.typing import NDArray
 
-CAPACITY = 8
+from tolka.engine.kv import History, page_bytes
+from tolka.program import PAGE_SLOTS, Cache
+
+CAPACITY = 32
+DEFAULT_MEGABYTES = 64
+SHORTEST = PAGE_SLOTS
+"""Fewer tokens save too little to be worth a page."""
+
+
+def choose_prefix_bytes() -> int:
+    setting = os.environ.get("TOLKA_PREFIX_CACHE_MB") or DEFAULT_MEGABYTES
+    with suppress(ValueError):
+        if 0 <= (megabytes := float(setting)) < math.inf:
+            return int(megabytes * 2**20)
+    raise ValueError(f"TOLKA_PREFIX_CACHE_MB must be 0 or a positive number, not {setting!r}")
+
+
+class _Prefix:
+    def __init__(
+        self, tokens: Sequence[int], regime: int, histories: Mapping[Cache, History], static: bool
+    ) -> None:
+        self.head = _head(tokens, regime)
+        self.tokens = np.array(tokens, np.int32)
+        self.histories = _shared(histories)
+        self.is_static = static
+        self.size = sum(len(h.pages) * page_bytes(cache) for cache, h in histories.items())
+        windows = [h.dropped + cache.window - 1 for cache, h in histories.items() if h.dropped]
+        self.shortest = max([SHORTEST, *windows])
+        """To go on from fewer tokens would take entries that a sliding window has dropped."""
+
+    def usable_length(self, tokens: NDArray[np.int32]) -> int:
+        length = min(len(tokens), len(self.tokens))
+        differences = np.flatnonzero(tokens[:length] != self.tokens[:length])
+        length = int(differences[0]) if len(differences) else length
+        return length if length >= self.shortest else 0
+
+    def covers(self, other: _Prefix) -> bool:
+        return (
+            self.head == other.head
+            and self.is_static >= other.is_static
+            and self.shortest <= other.shortest
+            and self.usable_length(other.tokens) == len(other.tokens)
+        )
 
 
 class PrefixCache:
-    """The least recently used prefix goes first."""
+    """At most `CAPACITY` prefixes in `limit` bytes. The least recently used goes first.
 
-    def __init__(self) -> None:
-        self._entries: OrderedDict[Hashable, dict[Cache, History]] = OrderedDict()
+    Static prompts do not count towards the bytes, because the caller asked for them. Nor does the
+    newest prefix, until a task has no use for it: a chat may well outgrow the limit, and its
+    pages were in use a moment ago anyway.
 
-    def share(self, key: Hashable) -> dict[Cache, History] | None:
-        if key not in self._entries:
-            return None
-        self._entries.move_to_end(key)
-        return _shared(self._entries[key])
+    Prefixes match only within a `regime`, which stands for the position encoding in force.
+    """
 
-    def keep(self, key: Hashable, histories: Mapping[Cache, History]) -> None:
-        if key not in self._entries:
-            self._entries[key] = _shared(histories)
-        if len(self._entries) > CAPACITY:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._prefixes: list[_Prefix] = []
+
+    def share(self, tokens: Sequence[int], regime: int) -> tuple[int, dict[Cache, History]]:
+        """How many leading tokens have entries here, and histories with just those."""
+        head, length, best = _head(tokens, regime), 0, None
+        if candidates := [prefix for prefix in self._prefixes if prefix.head == head]:
+            wanted = np.array(tokens, np.int32)
+            lengths = {prefix: prefix.usable_length(wanted) for prefix in candidates}
+            best = max(candidates, key=lengths.__getitem__)
+            length = lengths[best]
+        if not (best and length):
+            self._trim(spare_newest=False)
+            return 0, {}
+        self._touch(best)
+        histories = _shared(best.histories)
+        for history in histories.values():
+            history.cut_newest(history.length - length)
+        return length, histories
+
+    def keep(
+        self, tokens: Sequence[int], regime: int, histories: Mapping[Cache, History], static: bool
+    ) -> None:
+        if len(tokens) < SHORTEST or not (self._limit or static):
+            return
+        new = _Prefix(tokens, regime, histories, static)
+        self._prefixes.append(new)
+        if equal := next((old for old in self._prefixes[:-1] if old.covers(new)), None):
+            self._drop(new)
+            self._touch(equal)
+            return
+        for old in [old for old in self._prefixes[:-1] if new.covers(old)]:
+            self._drop(old)
+        if len(self._prefixes) > CAPACITY:
             self.evict()
+        self._trim(spare_newest=True)
 
     def evict(self) -> bool:
-        if not self._entries:
+        if not self._prefixes:
             return False
-        for history in self._entries.popitem(last=False)[1].values():
-            history.release()
+        self._drop(self._prefixes[0])
         return True
+
+    def _trim(self, spare_newest: bool) -> None:
+        counted = [prefix for prefix in reversed(self._prefixes) if not prefix.is_static]
+        if sum(prefix.size for prefix in counted) <= self._limit:
+            return
+        # Prefixes share pages, so each is charged only for those that no newer one holds.
+        seen: dict[Cache, set[int]] = {cache: set() for cache in counted[0].histories}
+        room = self._limit + (counted[0].size if spare_newest else 0)
+        for prefix in counted:
+            own = {cache: set(h.pages) - seen[cache] for cache, h in prefix.histories.items()}
+            size = sum(len(pages) * page_bytes(cache) for cache, pages in own.items())
+            if size > room:
+                self._drop(prefix)
+                continue
+            room -= size
+            for cache, pages in own.items():
+                seen[cache] |= pages
+
+    def _touch(self, prefix: _Prefix) -> None:
+        self._prefixes.remove(prefix)
+        self._prefixes.append(prefix)
+
+    def _drop(self, prefix: _Prefix) -> None:
+        self._prefixes.remove(prefix)
+        for history in prefix.histories.values():
+            history.release()
+
+
+def _head(tokens: Sequence[int], regime: int) -> tuple[int, ...]:
+    return (regime, *tokens[:SHORTEST])
 
 
 def _shared(histories: Mapping[Cache, History]) -> dict[Cache, History]:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from tolka.engine.batch import DecoderBatch, encode
-from tolka.engine.kv import PagePool
-from tolka.engine.prefixes import PrefixCache
+from tolka.engine.futures import settle
+from tolka.engine.guessing import Guesser, Lookup
+from tolka.engine.kv import PagePool, page_bytes
+from tolka.engine.positions import Positions
+from tolka.engine.prefixes import SHORTEST, PrefixCache
 from tolka.engine.progress import Progress
 from tolka.engine.runner import Runner, check_sequence
 from tolka.engine.task import Answer, Query, Task
-from tolka.program import PAGE_SLOTS, ops
+from tolka.program import PAGE_SLOTS
 
 PROMPT_ROWS_PER_STEP = 256
 """Enough rows to keep products bound by arithmetic, and few enough that streams keep flowing."""
 SOURCE_ROWS_PER_RUN = 512
+GUESSES_PER_STEP = 32
+"""Shared by the running tasks. Rows are cheap only while a step is bound by memory."""
 
 
 class Scheduler:
@@ -27,19 +32,22 @@ class Scheduler:
     When the caches are full, the youngest tasks give up their entries and wait for room.
     """
 
-    def __init__(self, runner: Runner, cache_bytes: int) -> None:
-        self._runner = runner
+    spare_entries = 0
+    """How many entries are kept beyond each sliding window."""
+
+    def __init__(
+        self, runner: Runner, cache_bytes: int, prefix_bytes: int, guesser: Guesser | None = None
+    ) -> None:
+        self.runner = runner
         self._running: dict[Progress, None] = {}
-        self._prefixes = PrefixCache()
+        self._speculating: dict[Progress, None] = {}
+        self._guesser = Lookup() if guesser is None else guesser
+        self._prefixes = PrefixCache(prefix_bytes)
         decoder = runner.programs.get("decoder")
-        caches, steps = (decoder.caches, decoder.ops) if decoder else ((), ())
-        page_bytes = 4 * PAGE_SLOTS * sum(cache.width for cache in caches)
-        pages = min(cache_bytes // max(1, page_bytes), 2**31 // PAGE_SLOTS - 1)
+        self._positions = Positions(decoder)
+        caches = decoder.caches if decoder else ()
+        pages = min(cache_bytes // max(1, sum(map(page_bytes, caches))), 2**31 // PAGE_SLOTS - 1)
         self._pools = {c: PagePool(pages, partial(runner.session.reserve, c)) for c in caches}
-        # A sequence that grows past one of these lengths changes the angles of all its positions.
-        self._thresholds = {
-            s.long_above for s in steps if isinstance(s, ops.Sinusoid) and s.lengths
-        }
 
     def __len__(self) -> int:
         return len(self._running)
@@ -48,10 +56,13 @@ class Scheduler:
     def hypotheses(self) -> int:
         return sum(member.task.width for member in self._running)
 
-    def add(self, task: Task, future: Future[Any]) -> None:
+    def add(self, task: Task, future: Future[Any]) -> Progress:
         member = Progress(task, future, self._pools)
         self._running[member] = None
-        self._guard(member, self._check, task)
+        if task.most_guesses:
+            self._speculating[member] = None
+        self._guard(member, self._check, member)
+        return member
 
     def step(self) -> None:
         for member in [member for member in self._running if member.future.cancelled()]:
@@ -59,11 +70,13 @@ class Scheduler:
         members: list[Progress] = []
         try:
             while members := self._next_sources():
-                encode(self._runner, members)
+                encode(self.runner, members)
+            if self._speculating:
+                self._guess()
             batch = self._next_batch()
             if members := batch.members:
                 self._decode(batch)
-        except Exception as error:
+        except BaseException as error:
             for member in members or list(self._running):
                 self._fail(member, error)
 
@@ -71,13 +84,17 @@ class Scheduler:
         for member in list(self._running):
             self._fail(member, error)
 
-    def _check(self, task: Task) -> None:
-        programs = self._runner.programs
-        if not task.tokens:
+    def close(self) -> None:
+        self._guesser.close()
+        self.runner.close()
+
+    def _check(self, member: Progress) -> None:
+        programs, source = self.runner.programs, member.task.source
+        if not member.length:
             raise ValueError("There is no token to start decoding from")
-        check_sequence(programs["decoder"], {"ids": task.tokens}, len(task.tokens))
-        if isinstance(task.source, Mapping):
-            check_sequence(programs["encoder"], task.source, len(task.source["ids"]))
+        check_sequence(programs["decoder"], {"ids": member.pending[0]}, member.length)
+        if member.needs_encoding and isinstance(source, Mapping):
+            check_sequence(programs["encoder"], source, member.source_length)
 
     def _next_sources(self) -> list[Progress]:
         group: list[Progress] = []
@@ -94,40 +111,65 @@ class Scheduler:
                 group.append(member)
         return group
 
+    def _guess(self) -> None:
+        share, room = GUESSES_PER_STEP // len(self._running), self._positions.room_after
+        limits = {
+            member: limit
+            for member in self._speculating
+            if member.position == member.length - 1 >= len(member.task.tokens)
+            and (limit := min(share, member.task.most_guesses, room(member.length)))
+        }
+        size = self.runner.programs["decoder"].outputs["logits"].width
+        for member, guesses in self._guesser.guess(limits).items():
+            member.task.guesses = list(takewhile(size.__gt__, guesses))
+
     def _next_batch(self) -> DecoderBatch:
-        batch, budget = DecoderBatch(self._runner), PROMPT_ROWS_PER_STEP
+        batch, budget = DecoderBatch(self.runner), PROMPT_ROWS_PER_STEP
         being_shared: set[Hashable] = set()
         for member in list(self._running):
-            count = 0 if member.needs_encoding else self._unfed(member, being_shared)
-            if count > 1:
+            if member.needs_encoding:
+                continue
+            if (count := len(member.pending[0])) > 1:
+                if not budget or not (count := self._prompt_count(member, being_shared)):
+                    continue
                 count = min(count, -(-budget // len(member.pending)))
                 budget = max(0, budget - count * len(member.pending))
-            if not count:
-                continue
             if not member.fits(count) and not self._make_room(member, count):
                 break
             self._guard(member, batch.add, member, count)
         return batch
 
-    def _unfed(self, member: Progress, being_shared: set[Hashable]) -> int:
-        """How many tokens are ready to be fed. Of the tasks with one prefix, one computes it."""
-        shared = member.task.shared_length
-        if member.position < shared and (key := self._prefix_key(member)):
-            if key in being_shared:
-                return 0
-            if member.position or not (histories := self._prefixes.share(key)):
-                being_shared.add(key)
-                return shared - member.position
-            member.histories = histories
-            member.feed(shared)
-        return member.length - member.position
+    def _prompt_count(self, member: Progress, being_shared: set[Hashable]) -> int:
+        """Skip what is cached, and count what to feed. Of equal static prompts, one is computed."""
+        if (regime := self._regime(member)) is None:
+            return len(member.pending[0])
+        if not member.position:
+            tokens = member.pending[0][:-1][: member.read_from]
+            length, histories = self._prefixes.share(tokens, regime)
+            if length:
+                member.histories = histories
+                member.feed(length)
+        static = member.task.shared_length
+        if not (member.position < static <= member.read_from and static >= SHORTEST):
+            return len(member.pending[0])
+        if (key := (regime, *member.task.tokens[:static])) in being_shared:
+            if member.position:  # It looks again when the other task has kept the whole.
+                member.rewind()
+            return 0
+        being_shared.add(key)
+        return static - member.position
 
-    def _prefix_key(self, member: Progress) -> Hashable:
-        task = member.task
-        if task.source is not None or len(member.pending) != 1:
+    def _regime(self, member: Progress) -> int | None:
+        """The position encoding of its entries, or None if they are not for sharing."""
+        if not member.task.shares_prefix:
             return None
-        passed = sum(member.length > threshold for threshold in self._thresholds)
-        return passed, tuple(task.tokens[: task.shared_length])
+        regime = self._positions.regime(member.length)
+        return regime if regime == self._positions.regime(len(member.task.tokens)) else None
+
+    def _keep_prefix(self, member: Progress) -> None:
+        if (regime := self._regime(member)) is not None:
+            tokens, static = member.tokens()[: member.position], member.task.shared_length
+            self._prefixes.keep(tokens, regime, member.histories, member.position == static)
 
     def _make_room(self, member: Progress, count: int) -> bool:
         """False if the task must wait. The oldest never does: if nothing helps, it fails."""
@@ -136,9 +178,12 @@ class Scheduler:
         while not member.fits(count):
             if self._prefixes.evict():
                 continue
-            if not younger:
+            if member.task.guesses:
+                member.task.guesses = ()
+            elif younger:
+                younger.pop().rewind()
+            else:
                 return self._is_oldest(member)
-            younger.pop().rewind()
         return True
 
     def _is_oldest(self, member: Progress) -> bool:
@@ -158,21 +203,31 @@ class Scheduler:
         if member.rows:
             answer.check(member.rows)
             task.read(answer, member.rows)
-        member.forget_hidden_entries()
-        if member.position == task.shared_length and (key := self._prefix_key(member)):
-            self._prefixes.keep(key, member.histories)
+        if task.guesses:
+            member.settle_guesses()
+        if member.position in member.kept_at:
+            self._keep_prefix(member)
         if member.pending:
-            return
-        if choices := task.next_tokens():
+            pass
+        elif member.branches:
+            member.branch()
+        elif choices := task.next_tokens():
             member.extend(choices)
-            check_sequence(self._runner.programs["decoder"], {}, member.length)
-            if member.position in self._thresholds:
+            if member.length > self._positions.limit:
+                self._check(member)
+            if member.position in self._positions.recomputed_at:
                 member.rewind()
         else:
-            result = task.result()
-            self._remove(member)
-            with suppress(InvalidStateError):  # It was cancelled just now.
-                member.future.set_result(result)
+            self._finish(member)
+            return
+        member.forget_hidden_entries(self.spare_entries)
+
+    def _finish(self, member: Progress) -> None:
+        result = member.task.result()
+        if member.task.width == 1:  # With more, its pages are mostly other hypotheses' entries.
+            self._keep_prefix(member)
+        self._remove(member)
+        settle(member.future.set_result, result)
 
     def _guard(self, member: Progress, action: Callable[..., object], *arguments: Any) -> bool:
         """Act for one running task. An error, such as a callback's, ends only that task."""
@@ -187,9 +242,10 @@ class Scheduler:
 
     def _fail(self, member: Progress, error: BaseException) -> None:
         self._remove(member)
-        with suppress(InvalidStateError):
-            member.future.set_exception(error)
+        settle(member.future.set_exception, error)
 
     def _remove(self, member: Progress) -> None:
         self._running.pop(member, None)
+        self._speculating.pop(member, None)
+        self._guesser.forget(member)
         member.release()

@@ -132,12 +132,25 @@ class Task(ABC):
     source: Source | None = None
     tokens: Sequence[int]
     read_from: int
+    shares_prefix: bool = False
+    """It may start from earlier tasks' entries, up to `read_from`, and leave its own to later ones.
+
+    Only for a task without a source.
+    """
     shared_length: int = 0
-    """This many leading tokens, at most `read_from`, may be kept for later tasks to reuse."""
+    """With `shares_prefix`, this many leading tokens are a static prompt, which others have too."""
     width: int = 1
     """The most hypotheses that it will have at once."""
     fan_out: int = 1
     """The last of `tokens` gets this many equal rows of logits, for independent draws."""
+    most_guesses: int = 0
+    """How many `guesses` it can check in its next step. It must have one hypothesis."""
+    guesses: Sequence[int] = ()
+    """Tokens that the scheduler feeds after the chosen one in this step, with a row for each."""
+    right_guesses: int = 0
+    """Set by `read`: how many of the first guesses the task chose, and went on from."""
+    hints: Sequence[int] = ()
+    """A text to take guesses from, besides the task's own tokens."""
 
     @abstractmethod
     def ask(self, query: Query, rows: range) -> None: ...

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import atexit
 import math
+import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+from tolka.engine.futures import JobFuture, settle
 from tolka.engine.runner import Runner
 from tolka.engine.scheduler import Scheduler
 from tolka.engine.task import Task
@@ -22,6 +24,8 @@ Job = Task | Callable[[Runner], Any]
 
 MAX_HYPOTHESES = 256
 """Per worker. More rows in a step would cost memory and gain no speed."""
+EXIT_PATIENCE = 5.0
+"""Seconds that the interpreter's exit waits for a step, whose callback may never return."""
 
 
 @dataclass(eq=False)
@@ -35,20 +39,16 @@ class _Batch:
 class Workers:
     """Each worker refills its running tasks from the queue as others finish."""
 
-    def __init__(
-        self, runners: Sequence[Runner], max_queued_batches: int | None, cache_bytes: int
-    ) -> None:
-        """`cache_bytes` bounds each worker's key-value caches."""
-        self._cache_bytes = cache_bytes
+    def __init__(self, schedulers: Sequence[Scheduler], max_queued_batches: int | None) -> None:
         self._max_queued = max_queued_batches
         self._changed = threading.Condition()
         self._queue: deque[_Batch] = deque()
         self._active: list[_Batch] = []
-        self._idle = len(runners)
+        self._idle = len(schedulers)
         self._closing = False
         self._threads = [
-            threading.Thread(target=self._work, args=[runner], name="tolka-worker", daemon=True)
-            for runner in runners
+            threading.Thread(target=self._work, args=[each], name="tolka-worker", daemon=True)
+            for each in schedulers
         ]
         for thread in self._threads:
             thread.start()
@@ -69,6 +69,9 @@ class Workers:
     def on_worker_thread(self) -> bool:
         return threading.current_thread() in self._threads
 
+    def future(self) -> Future[Any]:
+        return JobFuture(self._threads)
+
     def submit(self, jobs: Sequence[Job], futures: Sequence[Future[Any]], limit: int) -> None:
         """Queue one batch, waiting while the queue is full."""
         batch = _Batch(deque(zip(jobs, futures, strict=True)), list(futures), limit)
@@ -76,26 +79,32 @@ class Workers:
             while self._max_queued and self.queued_batches >= self._max_queued:
                 self._changed.wait()
             if self._closing:
-                raise _unloaded()
+                raise unloaded()
             self._forget_finished()
             self._queue.append(batch)
             self._active.append(batch)
             self._changed.notify_all()
 
-    def close(self, then: Callable[[], None] = lambda: None) -> None:
-        """Fail what is unfinished, stop the threads and close their sessions; then call `then`."""
+    def stop(self) -> None:
+        """Refuse new jobs and fail the queued ones. Each thread ends after its step."""
         with self._changed:
             self._closing = True
             abandoned = [future for batch in self._queue for _, future in batch.waiting]
             self._queue.clear()
             self._changed.notify_all()
         for future in abandoned:
-            with suppress(InvalidStateError):
-                future.set_exception(_unloaded())
+            settle(future.set_exception, unloaded())
+
+    def join(self, deadline: float | None = None) -> None:
+        for thread in self._threads:
+            thread.join(deadline and max(0, deadline - time.monotonic()))
+
+    def close(self, then: Callable[[], None]) -> None:
+        """Stop, and call `then` once the threads have closed their sessions."""
+        self.stop()
 
         def finish() -> None:
-            for thread in self._threads:
-                thread.join()
+            self.join()
             then()
 
         if self.on_worker_thread:  # The garbage collector can run anywhere.
@@ -106,29 +115,25 @@ class Workers:
     def _forget_finished(self) -> None:
         self._active = [b for b in self._active if not all(f.done() for f in reversed(b.futures))]
 
-    def _work(self, runner: Runner) -> None:
-        scheduler = Scheduler(runner, self._cache_bytes)
+    def _work(self, scheduler: Scheduler) -> None:
         with self._changed:
             self._idle -= 1
         while not self._closing:
-            self._start_jobs(runner, scheduler)
+            self._start_jobs(scheduler)
             if len(scheduler):
                 scheduler.step()
-        scheduler.abort(_unloaded())
-        runner.close()
+        scheduler.abort(unloaded())
+        scheduler.close()
 
-    def _start_jobs(self, runner: Runner, scheduler: Scheduler) -> None:
+    def _start_jobs(self, scheduler: Scheduler) -> None:
         for job, future in self._take(scheduler):
-            if isinstance(job, Task):
-                scheduler.add(job, future)
-                continue
-            with suppress(InvalidStateError):
-                try:
-                    result = job(runner)
-                except BaseException as error:
-                    future.set_exception(error)
+            try:
+                if isinstance(job, Task):
+                    scheduler.add(job, future)
                 else:
-                    future.set_result(result)
+                    settle(future.set_result, job(scheduler.runner))
+            except BaseException as error:
+                settle(future.set_exception, error)
 
     def _take(self, scheduler: Scheduler) -> list[tuple[Job, Future[Any]]]:
         if len(scheduler) and not self._queue:
@@ -158,15 +163,20 @@ class Workers:
             return taken
 
 
-def _unloaded() -> RuntimeError:
+def unloaded() -> RuntimeError:
     return RuntimeError("The model was unloaded. Call load_model() before using it.")
 
 
 _ALL: weakref.WeakSet[Workers] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ALL.clear)  # Their locks may be held for good there.
 
 
 @atexit.register
 def _stop_all() -> None:
     # A daemon thread must not be inside a backend while the interpreter frees its arrays.
-    for workers in list(_ALL):
-        workers.close()
+    running, deadline = list(_ALL), time.monotonic() + EXIT_PATIENCE
+    for workers in running:
+        workers.stop()
+    for workers in running:
+        workers.join(deadline)

@@ -75,6 +75,8 @@ class GenerationDefaults:
         defaults: dict[str, Any] = {"end_token": self._ends, **self._search}
         if given.keys() & _SAMPLING.values():
             defaults |= {"sampling_topk": 0, "beam_size": 1}
+        if given.get("speculative_tokens"):
+            defaults["beam_size"] = 1
         resolved = defaults | given
         if self._banned:
             resolved["suppress_sequences"] = [*self._banned, *given.get("suppress_sequences", ())]

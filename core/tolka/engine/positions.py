@@ -1,0 +1,31 @@
+"""What a decoder's position encoding means for its cache entries."""
+
+from __future__ import annotations
+
+import sys
+
+from tolka.program import Program, ops
+
+
+class Positions:
+    """Some encodings take other angles once a sequence grows past a threshold.
+
+    With the input `lengths`, all its positions then change, so its entries are computed again.
+    With `lengths_so_far`, only the new ones do.
+    """
+
+    def __init__(self, decoder: Program | None) -> None:
+        steps, inputs = (decoder.ops, decoder.inputs) if decoder else ((), {})
+        self._thresholds = {
+            step.long_above for step in steps if isinstance(step, ops.Sinusoid) and step.lengths
+        }
+        self.recomputed_at = set() if "lengths_so_far" in inputs else self._thresholds
+        self.limit = ("positions" in inputs and inputs["positions"].limit) or sys.maxsize
+
+    def regime(self, length: int) -> int:
+        """Sequences with the same number encode their positions alike."""
+        return sum(length > threshold for threshold in self._thresholds)
+
+    def room_after(self, length: int) -> int:
+        """By how much a sequence can grow within its regime and the position table."""
+        return min([self.limit, *(t for t in self._thresholds if t >= length)]) - length
