@@ -15,11 +15,13 @@ import click
 import tolka
 
 _COMMANDS = {
+    "bench": "tolka._cli.speed:bench",
     "cache": "tolka._cli.cache:cache",
     "classify": "tolka._cli.encoding:classify",
     "embed": "tolka._cli.encoding:embed",
     "generate": "tolka._cli.generate:generate",
     "info": "tolka._cli.info:info",
+    "profile": "tolka._cli.speed:profile",
     "rerank": "tolka._cli.encoding:rerank",
     "score": "tolka._cli.score:score",
     "translate": "tolka._cli.translate:translate",

@@ -1,0 +1,1 @@
+"""What `tolka bench` and `tolka profile` run, and what they make of it."""
