@@ -113,6 +113,11 @@ class Weight(ABC):
     def blocks(self) -> Iterator[Block]:
         """All rows, in order."""
 
+    @property
+    def parts(self) -> Sequence[Weight]:
+        """The weights that `concatenate` joined into this one, or else this one alone."""
+        return (self,)
+
     def array(self) -> NDArray[np.float32]:
         parts = [block.decode() for block in self.blocks()]
         return (parts[0] if len(parts) == 1 else np.concatenate(parts)).reshape(self.shape)
@@ -180,6 +185,10 @@ class _Concatenation(Weight):
             encodings.pop() if len(encodings) == 1 else "float32",
         )
         self._parts = parts
+
+    @property
+    def parts(self) -> Sequence[Weight]:
+        return [piece for part in self._parts for piece in part.parts]
 
     def blocks(self) -> Iterator[Block]:
         for part in self._parts:

@@ -121,7 +121,7 @@ def test_bad_variable(sound, changes, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"quantization_type": 1, "quantization_bits": 4}, "has AWQ weights"),
+        ({"quantization_type": 1, "quantization_bits": 3}, "has AWQ weights"),
         ({"layer_norm_epsilon": -1}, "layer_norm_epsilon is -1"),
         ({"layer_norm_epsilon": "small"}, "layer_norm_epsilon is not a float"),
         ({"eos_token": 2}, "eos_token is not a str"),

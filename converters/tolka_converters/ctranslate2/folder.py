@@ -11,7 +11,8 @@ from tolka.vocabulary import Vocabulary
 from tolka_converters.ctranslate2 import revisions
 from tolka_converters.ctranslate2.binary import read_index
 from tolka_converters.ctranslate2.scope import Scope
-from tolka_converters.ctranslate2.variables import Variables, awq_error
+from tolka_converters.ctranslate2.variables import Variables
+from tolka_converters.quantization.awq import awq_layout
 
 _CONFIG_FILE = "config.json"
 _SPECIAL_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
@@ -29,8 +30,9 @@ class Folder:
             self.config |= _old_config(Scope(self.variables, None))
         if index.version >= 6 or files.has(_CONFIG_FILE):
             self.config |= files.read_json(_CONFIG_FILE)
-        if self.config.get("quantization_type"):
-            raise awq_error(files)
+        if kind := self.setting("quantization_type", int):
+            bits, group = (self.config.get(f"quantization_{k}") for k in ("bits", "group_size"))
+            self.variables.awq = awq_layout(files, {1: "gemm", 2: "gemv"}.get(kind), bits, group)
         epsilon = self.setting("layer_norm_epsilon", float, int)
         if epsilon is not None and not 0 <= epsilon <= sys.float_info.max:
             raise files.damaged(_CONFIG_FILE, f"its layer_norm_epsilon is {epsilon}")

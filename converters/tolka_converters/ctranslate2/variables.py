@@ -12,6 +12,8 @@ from tolka.errors import MissingWeightError, ModelError
 from tolka.files import ModelFiles
 from tolka.weights import Block, Encoding, Weight
 from tolka_converters.ctranslate2.binary import MODEL_FILE, Variable
+from tolka_converters.quantization.awq import AwqLayout, AwqWeight
+from tolka_converters.raw import RawTensor
 from tolka_converters.stored import StoredWeight
 
 _OLD_INT16_SCALE = 1000.0
@@ -19,6 +21,7 @@ _OLD_INT16_SCALE = 1000.0
 
 class Variables:
     def __init__(self, files: ModelFiles, variables: Mapping[str, Variable]) -> None:
+        self.awq: AwqLayout | None = None
         self._files = files
         self._variables = variables
         self._unread = set(variables)
@@ -52,7 +55,7 @@ class Variables:
         """Aliases give the same object, so that a backend stores tied weights once."""
         variable = self._take(name)
         if variable.dtype == "int32":
-            raise awq_error(self._files)
+            return self._awq_weight(name)
         if len(variable.shape) != rank or 0 in variable.shape:
             raise self.invalid(name, f"has the shape {list(variable.shape)}")
         scale_name = f"{name}_scale"
@@ -89,6 +92,8 @@ class Variables:
             for name, variable in self._variables.items()
             if name.endswith(("/weight", "/gamma"))
         }
+        if "int32" in types:
+            return "int4"
         floats = next((t for t in ("float16", "bfloat16") if t in types), "float32")
         return f"int8_{floats}" if "int8" in types else "int16" if "int16" in types else floats
 
@@ -104,6 +109,19 @@ class Variables:
         self._unread.discard(name)
         return self._variables[name]
 
+    def _awq_weight(self, name: str) -> Weight:
+        if self.awq is None:
+            raise self.invalid(name, "is packed, but config.json names no AWQ layout")
+
+        def tensor(variable: Variable) -> Weight:
+            if variable.dtype != "int32":
+                return self._stored(variable)
+            place = range(variable.offset, variable.offset + variable.byte_count)
+            return RawTensor(variable.name, variable.shape, "I32", self._files, MODEL_FILE, place)
+
+        parts = (tensor(self._take(name + suffix)) for suffix in ("", "_zero", "_scale"))
+        return AwqWeight(name, self.awq, *parts)
+
     def _stored(self, variable: Variable) -> StoredWeight:
         encoding = cast(Encoding, variable.dtype)
         return StoredWeight(
@@ -114,13 +132,6 @@ class Variables:
         with self._files.open(MODEL_FILE) as file:
             file.seek(variable.offset)
             return file.read(variable.byte_count)
-
-
-def awq_error(files: ModelFiles) -> ModelError:
-    return ModelError(
-        f"Unsupported model: '{files.label}' has AWQ weights, which Tolka does not read. "
-        "Use its float checkpoint, which Tolka quantizes at load."
-    )
 
 
 class _Quantized(Weight):

@@ -19,6 +19,7 @@ from tolka_converters.huggingface.lora import ADAPTER_FILE, Adapter
 from tolka_converters.huggingface.sentence_modules import MODULES_FILE, with_embedder
 from tolka_converters.huggingface.tensors import read_tensors
 from tolka_converters.huggingface.vocabulary import read_vocabulary
+from tolka_converters.quantization.awq import with_awq_weights
 
 
 class HuggingFaceReader(Reader):
@@ -36,12 +37,9 @@ class HuggingFaceReader(Reader):
         files = adapter.files if adapter else files
         config = files.read_json("config.json")
         family = _family(config, files)
-        if config.get("quantization_config"):
-            raise ModelError(
-                f"The model '{base.label}' is already quantized (quantization_config), in a form "
-                "that Tolka does not read. Use its float checkpoint, which Tolka quantizes at load."
-            )
         tensors = read_tensors(base)
+        if packing := config.get("quantization_config"):
+            tensors = with_awq_weights(tensors, packing, base)
         description = family.describe(config, tensors)
         if adapter:
             merged = adapter.merge(tensors, description, config["model_type"])
@@ -91,4 +89,4 @@ def _commonest_encoding(tensors: Mapping[str, Weight]) -> str:
     sizes: Counter[str] = Counter()
     for tensor in tensors.values():
         sizes[tensor.encoding] += math.prod(tensor.shape)
-    return sizes.most_common(1)[0][0]
+    return "int4" if "int4" in sizes else sizes.most_common(1)[0][0]

@@ -9,13 +9,13 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
-from tolka.weights import Block, Encoding, Weight
+from tolka.weights import Encoding, Weight
 from tolka_converters.huggingface.download import fetch_missing
+from tolka_converters.raw import RawTensor
 from tolka_converters.stored import StoredWeight
 
 SINGLE_FILE = "model.safetensors"
@@ -26,20 +26,6 @@ _FLOATS: dict[str, tuple[Encoding, int]] = {
     "F16": ("float16", 2),
     "BF16": ("bfloat16", 2),
 }
-
-
-class _Unreadable(Weight):
-    """Checkpoints hold masks and counters too. They do no harm unless a family needs them."""
-
-    def __init__(self, name: str, shape: list[int], dtype: str) -> None:
-        super().__init__(name, shape)
-        self._dtype = dtype
-
-    def blocks(self) -> Iterator[Block]:
-        raise ModelError(
-            f"The weight '{self.name}' has the type {self._dtype}. "
-            "Save the model as float32, float16 or bfloat16."
-        )
 
 
 def read_tensors(files: ModelFiles) -> dict[str, Weight]:
@@ -61,17 +47,22 @@ def read_tensors(files: ModelFiles) -> dict[str, Weight]:
     return {name: contents[shard][name] for name, shard in shards.items()}
 
 
-def read_safetensors(files: ModelFiles, file_name: str) -> dict[str, Weight]:
+def read_header(files: ModelFiles, file_name: str) -> tuple[bytes, range]:
+    """The header's JSON, and the place of the data that follows it."""
     with files.open(file_name) as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(0)
         header_bytes = int.from_bytes(file.read(8), "little")
         if header_bytes > min(size - 8, _MAX_HEADER_BYTES):
             raise files.damaged(file_name, "it is cut short, or is not a safetensors file")
-        text = file.read(header_bytes)
+        return file.read(header_bytes), range(8 + header_bytes, size)
+
+
+def read_safetensors(files: ModelFiles, file_name: str) -> dict[str, Weight]:
+    text, data = read_header(files, file_name)
     try:
         return {
-            name: _tensor(files, file_name, name, entry, range(8 + header_bytes, size))
+            name: _tensor(files, file_name, name, entry, data)
             for name, entry in json.loads(text).items()
             if name != "__metadata__"
         }
@@ -86,7 +77,7 @@ def _tensor(files: ModelFiles, file_name: str, name: str, entry: Any, data: rang
     if stop > len(data):
         raise ValueError(f"the file ends inside '{name}'")
     if entry["dtype"] not in _FLOATS:
-        return _Unreadable(name, shape, entry["dtype"])
+        return RawTensor(name, shape, str(entry["dtype"]), files, file_name, data[start:stop])
     encoding, item_bytes = _FLOATS[entry["dtype"]]
     if stop - start != math.prod(shape) * item_bytes:
         raise ValueError(f"'{name}' has {stop - start} bytes for the shape {shape}")

@@ -1,0 +1,1 @@
+"""Tolka's own format. docs/format.md defines it."""
