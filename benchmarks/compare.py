@@ -40,11 +40,17 @@ class Figures:
 @options.language
 @click.option("--audio", type=options.FILE, help="English speech, for the whisper workload.")
 @options.engines
+@click.option("--peers", is_flag=True, help="Also llama.cpp, OpenVINO and ONNX Runtime.")
 @click.option("--compute-type", default="int8")
 @click.option("--peer-compute-type", help="For CTranslate2, where it lacks --compute-type.")
 @options.threads
 @click.option("--rounds", type=options.COUNT, default=3)
 @click.option("--model", help="Another model of the same kind, by name or folder.")
+@click.option(
+    "--tolka-folder",
+    type=click.Path(exists=True, path_type=Path),
+    help="A converted copy of the model, for Tolka.",
+)
 @click.option("--length", type=options.COUNT, help="Tokens in each prompt or scored window.")
 @click.option("--at-least", type=float, default=0, help="Fail below this ratio of speeds.")
 @options.json_path
@@ -55,11 +61,13 @@ def compare(
     language: str,
     audio: Path | None,
     engines: tuple[str, ...],
+    peers: bool,
     compute_type: str,
     peer_compute_type: str | None,
     threads: int,
     rounds: int,
     model: str | None,
+    tolka_folder: Path | None,
     length: int | None,
     at_least: float,
     json_path: Path | None,
@@ -76,8 +84,9 @@ def compare(
     report: dict[str, dict[str, Figures]] = {}
     for name in names or [name for name in WORKLOADS if audio or name != "whisper"]:
         workload = WORKLOADS[name]
-        loaded = Model(model or workload.model)
-        report[name] = dict(_measure(workload, loaded, corpus, compute_types, threads, rounds))
+        loaded = Model(model or workload.model, tolka_folder)
+        taking_part = compute_types | dict.fromkeys(workload.peers if peers else (), compute_type)
+        report[name] = dict(_measure(workload, loaded, corpus, taking_part, threads, rounds))
         for engine, figures in report[name].items():
             click.echo(f"{name:14}{engine:12}{_describe(figures, workload.unit)}")
     if json_path:
@@ -111,7 +120,7 @@ def _measure(
     for _, workers, (engine, compute_type) in product(
         range(rounds), layouts, compute_types.items()
     ):
-        folder = model.folder(engine)
+        folder = model.folder(engine, compute_type)
         job = Job(engine, kind, folder, workload.call, inputs, compute_type, threads, workers)
         runs[engine, workers].append(job.measure())
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import peers
 from benchmarks.calls import Call
 
 TOLKA, PEER = "tolka", "ctranslate2"
@@ -60,7 +61,7 @@ def serve() -> None:
     job: Job = pickle.loads(path.read_bytes())
     # CTranslate2 imports these if it can, and they would count as its memory.
     sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]
-    engine = importlib.import_module(job.engine)
+    engine = importlib.import_module(peers.MODULES.get(job.engine, job.engine))
     model_class = attrgetter(job.model_class)(engine)
     threads = {"inter_threads": job.workers, "intra_threads": job.threads // job.workers}
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import shutil
 from functools import cached_property
 from pathlib import Path
 
+from benchmarks import peers
 from benchmarks.measurement import PEER
 from tolka.engine import read_checkpoint
 from tolka.text import Tokenizer, load_tokenizer
@@ -16,7 +18,8 @@ CONVERTED = Path.home() / ".cache" / "tolka-benchmarks"
 class Model:
     """A Hugging Face name or folder. Tolka reads it as it is, and CTranslate2 a converted copy."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, for_tolka: Path | None = None) -> None:
+        self._for_tolka = for_tolka
         self.checkpoint = read_checkpoint(name)
         assert self.checkpoint.files.folder
         self.original = self.checkpoint.files.folder
@@ -25,10 +28,16 @@ class Model:
     def tokenizer(self) -> Tokenizer:
         return load_tokenizer(self.checkpoint)
 
-    def folder(self, engine: str) -> Path:
+    @property
+    def converted(self) -> Path:
+        return CONVERTED / "--".join(self.original.parts[1:][-4:])
+
+    def folder(self, engine: str, compute_type: str = "float32") -> Path:
+        if engine in peers.MODULES:
+            return Path(importlib.import_module(peers.MODULES[engine]).prepare(self, compute_type))
         if engine != PEER:
-            return self.original
-        converted = CONVERTED / "--".join(self.original.parts[1:][-4:])
+            return self._for_tolka or self.original
+        converted = self.converted
         newest = max(path.stat().st_mtime for path in self.original.glob("*.safetensors"))
         if not converted.exists() or converted.stat().st_mtime < newest:
             from ctranslate2.converters import TransformersConverter

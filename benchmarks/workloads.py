@@ -29,6 +29,8 @@ class Workload:
     remark: Callable[[Model, Corpus, list[Any]], str] = lambda *_: ""
     splits_into_workers: bool = False
     """Also tried with a worker on each thread. An engine is credited with its better layout."""
+    peers: tuple[str, ...] = ()
+    """The other engines that can do it."""
 
 
 def _bleu(model: Model, corpus: Corpus, output: list[Any]) -> str:
@@ -57,9 +59,9 @@ WORKLOADS = {
         _translation(calls.translate, 128, 0.85), remark=_bleu, splits_into_workers=True
     ),
     "translate-one": _translation(calls.translate_singly, 12, 0.8),
-    "decode": _generation(calls.decode, 1, 8),
-    "prefill": _generation(calls.prefill, 3, 512),
-    "batch-decode": _generation(calls.decode, 16, 8),
+    "decode": replace(_generation(calls.decode, 1, 8), peers=("llama.cpp", "openvino")),
+    "prefill": replace(_generation(calls.prefill, 3, 512), peers=("llama.cpp", "openvino")),
+    "batch-decode": replace(_generation(calls.decode, 16, 8), peers=("openvino",)),
     "score": _SCORING,
     "score-gpt2": replace(_SCORING, model=GPT2),
     "whisper": Workload(
@@ -80,5 +82,6 @@ WORKLOADS = {
         metrics.mean_cosine,
         least_agreement=0.99,
         unit="sent/s",
+        peers=("onnxruntime",),
     ),
 }
