@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #ifdef __SANITIZE_ADDRESS__
 /* The sanitizer guards only what its own allocator hands out. */
@@ -44,6 +45,12 @@ void unmap_memory(void *memory, size_t bytes) {
   if (memory) munmap(memory, mapped_size(bytes));
 }
 #endif
+
+void discard_memory(void *memory, size_t bytes) {
+  uintptr_t page = sysconf(_SC_PAGESIZE), start = round_up((uintptr_t)memory, page);
+  uintptr_t end = ((uintptr_t)memory + bytes) / page * page;
+  if (start < end) madvise((void *)start, end - start, MADV_DONTNEED);
+}
 
 double monotonic_seconds(void) {
   struct timespec now;

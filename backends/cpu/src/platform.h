@@ -11,6 +11,8 @@
 /* Zeroed memory straight from the system, aligned to a cache line or better; NULL if none. */
 void *map_memory(size_t bytes);
 void unmap_memory(void *memory, size_t bytes);
+/* Give the system back the whole pages of a range that is never read again. */
+void discard_memory(void *memory, size_t bytes);
 
 double monotonic_seconds(void);
 

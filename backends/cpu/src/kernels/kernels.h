@@ -27,6 +27,7 @@ struct tolka_weight {
   int64_t panel_bytes, bytes;
   char *data;
   float *scales; /* Of integer matrices, per output. */
+  struct vendor_matrix *vendor; /* Where a vendor's library multiplies it, or NULL. */
 };
 
 /* Half of a quad of activations that was too large to multiply whole. See gemm_int8.inc. */
