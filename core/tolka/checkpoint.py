@@ -92,6 +92,8 @@ class Reader(ABC):
 
     patterns: Sequence[str] = ()
     """The files to download when the model is on the Hugging Face Hub."""
+    reads_single_files: bool = False
+    """The user may name a file, which is then `files.chosen`, in place of a folder."""
 
     @abstractmethod
     def recognizes(self, files: ModelFiles) -> bool: ...

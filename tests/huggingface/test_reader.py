@@ -126,7 +126,7 @@ def test_damaged_shards(made, tmp_path):
 
 
 def test_weights_in_another_format(made, tmp_path):
-    (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").rename(tmp_path / "tf_model.h5")
     with pytest.raises(ModelError, match="save_pretrained"):
         tolka.Generator(tmp_path)
 

@@ -1,4 +1,4 @@
-"""The tensors of a safetensors checkpoint, sharded or not.
+"""The tensors of a checkpoint in safetensors or PyTorch's format, sharded or not.
 
 Only the headers are read here. The safetensors package is not used for the data: it maps whole
 files, and has no bfloat16 without torch.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 from tolka.errors import ModelError
@@ -20,6 +21,7 @@ from tolka_converters.stored import StoredWeight
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+_PICKLED_FILE = "pytorch_model.bin"
 _MAX_HEADER_BYTES = 100_000_000
 _FLOATS: dict[str, tuple[Encoding, int]] = {
     "F32": ("float32", 4),
@@ -29,22 +31,41 @@ _FLOATS: dict[str, tuple[Encoding, int]] = {
 
 
 def read_tensors(files: ModelFiles) -> dict[str, Weight]:
-    if files.has(SINGLE_FILE):
-        return read_safetensors(files, SINGLE_FILE)
-    if not files.has(INDEX_FILE):
-        raise ModelError(
-            f"Unable to open file '{SINGLE_FILE}' in model '{files.label}'. If the weights are in "
-            "another format, load them with Transformers and save them with save_pretrained."
-        )
-    shards = files.read_json(INDEX_FILE).get("weight_map")
+    for single, read in ((SINGLE_FILE, read_safetensors), (_PICKLED_FILE, _read_pickled)):
+        index = f"{single}.index.json"
+        if single == _PICKLED_FILE and not files.has(single) and not files.has(index):
+            # Only now, because many repositories hold their weights in both formats.
+            fetch_missing(files, [single, index])
+        if files.has(single):
+            return read(files, single)
+        if files.has(index):
+            return _read_shards(files, index, read)
+    raise ModelError(
+        f"Unable to open file '{SINGLE_FILE}' or '{_PICKLED_FILE}' in model '{files.label}'. If "
+        "the weights are in another format, load them with Transformers and call save_pretrained."
+    )
+
+
+def _read_shards(
+    files: ModelFiles, index: str, read: Callable[[ModelFiles, str], dict[str, Weight]]
+) -> dict[str, Weight]:
+    shards = files.read_json(index).get("weight_map")
     if not isinstance(shards, dict) or not all(isinstance(s, str) for s in shards.values()):
-        raise files.damaged(INDEX_FILE, "it has no weight_map from names to files")
+        raise files.damaged(index, "it has no weight_map from names to files")
     fetch_missing(files, set(shards.values()))
-    contents = {shard: read_safetensors(files, shard) for shard in sorted(set(shards.values()))}
+    contents = {shard: read(files, shard) for shard in sorted(set(shards.values()))}
     for name, shard in shards.items():
         if name not in contents[shard]:
-            raise files.damaged(shard, f"it lacks '{name}', which {INDEX_FILE} places there")
+            raise files.damaged(shard, f"it lacks '{name}', which {index} places there")
     return {name: contents[shard][name] for name, shard in shards.items()}
+
+
+def _read_pickled(files: ModelFiles, file_name: str) -> dict[str, Weight]:
+    from tolka_converters.frameworks import torch_archive
+
+    if tensors := torch_archive.state_tensors(torch_archive.load(files, file_name)):
+        return tensors
+    raise files.damaged(file_name, "it is not a dictionary of tensors")
 
 
 def read_header(files: ModelFiles, file_name: str) -> tuple[bytes, range]:

@@ -19,15 +19,20 @@ _log = logging.getLogger("tolka")
 def read_checkpoint(
     model: str | os.PathLike[str], files: Mapping[str, bytes | BinaryIO] | None = None
 ) -> Checkpoint:
-    """Read a folder or `owner/name`. With `files`, `model` is only a label."""
+    """Read a folder, a file or `owner/name`. With `files`, `model` is only a label."""
     readers = _readers()
     if files is None:
         found = locate(model, [pattern for reader in readers for pattern in reader.patterns])
     else:
         found = ModelFiles(os.fspath(model), contents=_contents(files))
     for reader in readers:
-        if reader.recognizes(found):
+        if (reader.reads_single_files or not found.chosen) and reader.recognizes(found):
             return reader.read(found)
+    if found.chosen:
+        raise ModelError(
+            f"The model '{found.label}' is a file, and no checkpoint by itself. "
+            "Give the folder that holds the model."
+        )
     raise ModelError(
         f"Unable to open file 'model.bin' or 'config.json' in model '{found.label}': its files are "
         f"in none of the formats that Tolka reads ({', '.join(registry().readers)})."

@@ -10,15 +10,17 @@ from typing import Any
 from tolka.checkpoint import Checkpoint
 from tolka.errors import ModelError
 from tolka.files import ModelFiles, locate
+from tolka.text._bpe_codes import CodesTokenizer
 from tolka.text._libraries import PipelineTokenizer, SentencePieceTokenizer
 from tolka.text._pipelines import read_pipeline
 from tolka.text._tokenizer import Tokenizer
 from tolka.vocabulary import Vocabulary
 
-_PATTERNS = ("*.json", "*.jinja", "*.model", "*.spm", "merges.txt", "vocab.txt")
+_PATTERNS = ("*.json", "*.jinja", "*.model", "*.spm", "*.bpe", "merges.txt", "vocab.txt")
 _FRAMED = ("source.spm", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 # Toolkits that use these names give their models the bare pieces.
 _BARE = ("sentencepiece.model", "spm.model")
+_CODES = ("source.bpe", "target.bpe")
 
 
 def load_tokenizer(
@@ -43,6 +45,11 @@ def load_tokenizer(
         tokenizer = side(model_file, source)
         if files.has("target.spm") or target is not source:
             tokenizer.target = side("target.spm" if files.has("target.spm") else model_file, target)
+        return tokenizer
+    if all(map(files.has, _CODES)) and not files.has("tokenizer.json"):
+        frame = _frame(checkpoint, settings, source)
+        tokenizer = CodesTokenizer(_CODES[0], files, source, settings, named, frame)
+        tokenizer.target = CodesTokenizer(_CODES[1], files, target, settings, named, frame)
         return tokenizer
     pipeline = read_pipeline(files, settings, has_encoder=bool(checkpoint.spec.encoder))
     size = pipeline.get_vocab_size(with_added_tokens=False)
