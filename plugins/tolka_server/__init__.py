@@ -1,1 +1,48 @@
-"""An OpenAI-compatible server."""
+"""An HTTP server with OpenAI's routes. docs/serving.md is the guide."""
+
+from __future__ import annotations
+
+import os
+import pkgutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from tolka.plugin import Register, hookimpl
+from tolka_server._limits import Limits
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+__all__ = ["Limits", "create_app"]
+
+_NEEDED = ("fastapi", "llguidance", "prometheus_client", "python_multipart", "uvicorn")
+
+
+def create_app(
+    models: Sequence[str | os.PathLike[str]] | Mapping[str, Any],
+    *,
+    api_key: str | None = None,
+    limits: Limits | None = None,
+    **model_options: Any,
+) -> FastAPI:
+    """Load the models, and give the ASGI application that serves them.
+
+    `models` lists folders or Hugging Face names, which requests then use as `model`. A dictionary
+    gives them other names, and may also hold results of `tolka.load`. `model_options` go to
+    `tolka.load`. The application needs no lifespan events.
+    """
+    if missing := [name for name in _NEEDED if not find_spec(name)]:
+        raise ImportError(f"Serving needs {', '.join(missing)}: pip install 'tolka[serve]'")
+    if api_key is not None and not api_key.strip():
+        raise ValueError("The API key is empty. Give one, or leave it out to serve without a key.")
+    from tolka_server._app import build
+    from tolka_server._service import Service
+
+    return build(Service(models, limits or Limits(), model_options), api_key)
+
+
+@hookimpl
+def tolka_commands(register: Register[Any]) -> None:
+    register("serve", partial(pkgutil.resolve_name, f"{__name__}._command:serve"))

@@ -1,5 +1,6 @@
 """Models on plain strings. `tolka.load` makes them, and docs/text-api.md is the guide."""
 
+from tolka.text._deltas import Delta, TokenLogProb
 from tolka.text._generator import TextGenerator
 from tolka.text._loading import load
 from tolka.text._model import Candidate, TextModel, TextScore
@@ -12,6 +13,7 @@ from tolka.text.encoding_results import Label, Ranked, Span
 
 __all__ = [
     "Candidate",
+    "Delta",
     "Encoding",
     "Label",
     "Ranked",
@@ -22,6 +24,7 @@ __all__ = [
     "TextScore",
     "TextStream",
     "TextTranslator",
+    "TokenLogProb",
     "Tokenizer",
     "load",
     "load_tokenizer",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, overload
 
 from tolka._api.generator import Generator
 from tolka.text._chat import Message, chat_tokens
+from tolka.text._deltas import Delta, deltas
 from tolka.text._model import Candidate, TextModel, TextScore, as_list
 from tolka.text._options import GenerationDefaults
 from tolka.text._outputs import candidate, pieces, stopper
@@ -32,7 +33,7 @@ class TextGenerator(TextModel[Generator]):
 
     def stream(self, prompt: str, *, special_tokens: bool = False, **options: Any) -> Iterator[str]:
         """The continuation in pieces, as it is written. Closing the iterator stops the model."""
-        tokens = self._prompt(prompt, special_tokens)
+        tokens = self.prompt_tokens(prompt, special_tokens=special_tokens)
         return self._stream(tokens, tokens, **options)
 
     def chat(
@@ -56,6 +57,46 @@ class TextGenerator(TextModel[Generator]):
         tokens = self.chat_tokens(messages, **template_variables or {})
         return self._stream(tokens, [], **options)
 
+    def deltas(
+        self,
+        prompt: Sequence[str],
+        *,
+        continues: bool = True,
+        top_log_probs: int | None = None,
+        interval: float = 0,
+        max_tokens: int | None = None,
+        min_tokens: int = 0,
+        stop: str | Iterable[str] = (),
+        **options: Any,
+    ) -> AsyncGenerator[Delta, None]:
+        """What follows `prompt_tokens`, or with `continues=False` `chat_tokens`, for `async for`.
+
+        A `top_log_probs` of 0 or more adds log-probabilities. After each delta, tokens gather for
+        `interval` seconds, unless the end comes first. `aclose()` stops the model.
+        """
+        if isinstance(prompt, str):
+            raise TypeError("deltas takes tokens, such as those of prompt_tokens or chat_tokens")
+        if options.get("num_hypotheses", 1) != 1 or (top_log_probs or 0) < 0:
+            raise ValueError("deltas writes one hypothesis, and top_log_probs cannot be negative")
+        options = self._defaults.resolve(options, streaming=True)
+        options |= self._lengths(prompt, max_tokens, min_tokens)
+        text = TextStream(self.tokenizer, prompt if continues else (), stop)
+        return deltas(self.model, list(prompt), text, options, top_log_probs, interval)
+
+    @property
+    def end_tokens(self) -> list[str]:
+        """The tokens with which the model ends its output."""
+        return list(self._defaults.resolve({})["end_token"])
+
+    def prompt_tokens(self, text: str, *, special_tokens: bool = False) -> list[str]:
+        """The prompt that `generate` gives the model."""
+        if special_tokens:
+            tokens = self.tokenizer.parse(text)
+        else:
+            tokens = self.tokenizer.tokenize(text, add_special_tokens=False)
+        start = self.tokenizer.frame[0]
+        return (tokens if tokens[: len(start)] == start else start + tokens) or self._start
+
     def chat_tokens(self, messages: str | Sequence[Message], **variables: Any) -> list[str]:
         """The prompt that `chat` gives the model."""
         return chat_tokens(self.tokenizer, messages, variables, self.checkpoint.files.label)
@@ -68,7 +109,9 @@ class TextGenerator(TextModel[Generator]):
         The options are `max_tokens`, `min_tokens`, `stop`, `temperature`, `top_k`, `top_p`, and
         those of `Generator.generate_batch`. With `special_tokens`, the prompts are trusted markup.
         """
-        tokens = [self._prompt(prompt, special_tokens) for prompt in as_list(prompts)]
+        tokens = [
+            self.prompt_tokens(prompt, special_tokens=special_tokens) for prompt in as_list(prompts)
+        ]
         return self._complete(tokens, tokens, **options)
 
     def score(self, texts: str | Iterable[str], **options: Any) -> list[TextScore]:
@@ -93,14 +136,6 @@ class TextGenerator(TextModel[Generator]):
         return [
             token for token in (vocabulary.bos, vocabulary.eos) if token and token in vocabulary
         ][:1]
-
-    def _prompt(self, text: str, special_tokens: bool) -> list[str]:
-        if special_tokens:
-            tokens = self.tokenizer.parse(text)
-        else:
-            tokens = self.tokenizer.tokenize(text, add_special_tokens=False)
-        start = self.tokenizer.frame[0]
-        return (tokens if tokens[: len(start)] == start else start + tokens) or self._start
 
     def _room_after(self, prompt: Sequence[str]) -> int | None:
         """How many tokens the model can write after this prompt."""

@@ -15,6 +15,11 @@ from tolka.vocabulary import Vocabulary
 
 # Put inside a special token's spelling so that `parse` passes it by. No user's text can hold it.
 _ESCAPE = f"\ufdd0{secrets.randbits(96)}"
+_BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+# Byte-level tokens spell printable Latin-1 as itself, and the other bytes from U+0100 on.
+_UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+_BYTE_OF = {chr(byte): byte for byte in range(256) if byte not in _UNPRINTABLE}
+_BYTE_OF |= {chr(256 + place): byte for place, byte in enumerate(_UNPRINTABLE)}
 
 
 class Piece(NamedTuple):
@@ -138,6 +143,18 @@ class Tokenizer(ABC):
     def decode(self, ids: Iterable[int]) -> str:
         return self.detokenize(self.vocabulary.to_tokens(ids))
 
+    def token_bytes(self, token: str) -> bytes:
+        """What a token adds to the UTF-8 of a text, which may be part of a character."""
+        alone = self.detokenize([token])
+        if "\ufffd" in alone and "\ufffd" not in token:
+            if byte := _BYTE_TOKEN.fullmatch(token):
+                return bytes.fromhex(byte[1])
+            if all(character in _BYTE_OF for character in token):
+                return bytes(_BYTE_OF[character] for character in token)
+        # A text's first token may lose its leading space.
+        before = self.detokenize(self._word)
+        return self.detokenize([*self._word, token]).removeprefix(before).encode()
+
     @cached_property
     def frame(self) -> tuple[list[str], list[str]]:
         """The special tokens that go before and after a single text."""
@@ -174,6 +191,10 @@ class Tokenizer(ABC):
                 yield character if character in self.vocabulary else self._unknown or character
         else:
             yield token
+
+    @cached_property
+    def _word(self) -> list[str]:
+        return self.tokenize("a", add_special_tokens=False)
 
     @cached_property
     def _hidden(self) -> Collection[str]:

@@ -52,16 +52,30 @@ class TextTranslator(TextModel[Translator]):
         **options: Any,
     ) -> str | list[str]:
         """Translate a text, or each of several, line by line, between two languages."""
-        texts = [_LINE_END.split(each) for each in as_list(text)]
-        lines = [line for parts in texts for line in parts[::2]]
-        found = iter(self.candidates(lines, source, target, **options))
-        for parts in texts:
+        texts = as_list(text)
+        found = self.translations(texts, source, target, **options)
+        for each, translation in zip(texts, found, strict=True):
+            if translation.truncated:
+                _log.warning("The translation of %.40r stops at max_tokens, unfinished", each)
+        return found[0].text if isinstance(text, str) else [each.text for each in found]
+
+    def translations(
+        self,
+        texts: Iterable[str],
+        source: str | None = None,
+        target: str | None = None,
+        **options: Any,
+    ) -> list[Candidate]:
+        """What `translate` gives for each text, with its score and whether it was cut short."""
+        split = [_LINE_END.split(each) for each in as_list(texts)]
+        lines = [line for parts in split for line in parts[::2]]
+        found, merged = iter(self.candidates(lines, source, target, **options)), []
+        for parts in split:
             best = [each[0] for each in islice(found, len(parts[::2]))]
-            for line, translation in zip(parts[::2], best, strict=True):
-                if translation.truncated:
-                    _log.warning("The translation of %.40r stops at max_tokens, unfinished", line)
-            parts[::2] = [translation.text for translation in best]
-        return "".join(texts[0]) if isinstance(text, str) else ["".join(parts) for parts in texts]
+            parts[::2] = [line.text for line in best]
+            score = fmean([line.score for line in best if line.text] or [best[0].score])
+            merged.append(Candidate("".join(parts), score, any(line.truncated for line in best)))
+        return merged
 
     def translate_iterable(
         self,

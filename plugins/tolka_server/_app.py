@@ -1,0 +1,65 @@
+"""The application, and its routes that run no model."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+import tolka
+from tolka_server import _generation, _speech, _texts
+from tolka_server._gate import Gate
+from tolka_server._replies import handle_error, reply
+from tolka_server._requests import ErrorReply
+from tolka_server._service import Service, service_of
+
+router = APIRouter()
+
+
+@router.get("/health")
+async def health() -> Response:
+    """Answers once the models are loaded."""
+    return reply({"status": "ok"})
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(request: Request) -> Response:
+    """Prometheus's text format."""
+    registry = service_of(request).metrics.registry
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/v1/models")
+async def list_models(request: Request) -> Response:
+    """The models that are served, each with its `tasks`."""
+    service = service_of(request)
+    return reply({"object": "list", "data": [service.card(name) for name in service.models]})
+
+
+@router.get("/v1/models/{model:path}")
+async def describe_model(model: str, request: Request) -> Response:
+    """One of those models."""
+    return reply(service_of(request).card(model))
+
+
+def build(service: Service, api_key: str | None) -> FastAPI:
+    app = FastAPI(
+        title="Tolka",
+        version=tolka.__version__,
+        redoc_url=None,
+        responses={"4XX": {"model": ErrorReply}},
+        # The gate checks the key. This only gives /docs a place to enter it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if api_key else [],
+    )
+    app.state.service = service
+    paths = set()
+    for each in (_generation.router, _texts.router, _speech.router, router):
+        app.include_router(each)
+        paths |= {route.path for route in each.routes if isinstance(route, APIRoute)}
+    for kind in (HTTPException, RequestValidationError, ValueError, Exception):
+        app.add_exception_handler(kind, handle_error)
+    app.add_middleware(Gate, service=service, api_key=api_key, routes=paths)
+    return app

@@ -1,0 +1,95 @@
+"""Hold a model's output to a JSON schema while it decodes."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from numpy.typing import NDArray
+
+from tolka.text import TextGenerator
+
+_BANNED = np.finfo(np.float32).min
+# With free whitespace, a small model may write nothing else until its tokens run out.
+_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_SPECIAL = b"\xff"
+"""How llguidance marks a token that is not text."""
+
+
+class Schemas:
+    """Compiles schemas for one model's vocabulary, which it reads on first use."""
+
+    def __init__(self, model: TextGenerator) -> None:
+        self._model = model
+        self._lock = threading.Lock()
+        self._tokenizer: LLTokenizer | None = None
+
+    def compile(self, schema: Mapping[str, Any]) -> LLMatcher:
+        with self._lock:
+            self._tokenizer = self._tokenizer or _tokenizer(self._model)
+        # llguidance takes options from this key, and one of them skips what it cannot enforce.
+        if "x-guidance" in schema:
+            raise ValueError("The JSON schema's keyword 'x-guidance' is not supported")
+        grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=_LAYOUT)
+        limits = LLParserLimits(verbose_errors=False)
+        matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits)
+        _check(matcher)
+        return matcher
+
+
+class Constraint:
+    """A logits processor for one output. It bans the tokens that no valid document goes on with."""
+
+    def __init__(self, matcher: LLMatcher, prompt_length: int) -> None:
+        self._matcher = matcher.deep_copy()
+        self._seen = prompt_length
+
+    def __call__(self, ids: list[int], logits: NDArray[np.float32]) -> None:
+        self._matcher.consume_tokens(ids[self._seen :])
+        self._seen = len(ids)
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        _check(self._matcher)
+        logits[np.unpackbits(bits, count=len(logits), bitorder="little") == 0] = _BANNED
+
+
+def _check(matcher: LLMatcher) -> None:
+    if matcher.is_error():
+        raise ValueError(f"The JSON schema cannot be enforced: {matcher.get_error()[:500]}")
+
+
+class _Vocabulary:
+    """A tokenizer in the form that llguidance reads."""
+
+    bos_token_id = None
+
+    def __init__(self, model: TextGenerator, ends: list[int]) -> None:
+        tokenizer = model.tokenizer
+        self.eos_token_id = ends[0]
+        self.tokens = [
+            (id_ not in ends and tokenizer.token_bytes(token)) or b"%b<%d>" % (_SPECIAL, id_)
+            for id_, token in enumerate(tokenizer.vocabulary.tokens)
+        ]
+        self._ids = {token: id_ for id_, token in enumerate(self.tokens)}
+        self._longest = max(map(len, self.tokens))
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Longest match first. The model's own tokenizer may add a space, or normalize."""
+        ids = []
+        while text:
+            sizes = range(min(len(text), self._longest), 0, -1)
+            if not (size := next((size for size in sizes if text[:size] in self._ids), 0)):
+                break
+            ids.append(self._ids[text[:size]])
+            text = text[size:]
+        return ids
+
+
+def _tokenizer(model: TextGenerator) -> LLTokenizer:
+    if not (ends := model.tokenizer.vocabulary.to_ids(model.end_tokens)):
+        raise ValueError("This model has no end token, so it cannot finish a JSON document")
+    wrapper = TokenizerWrapper(_Vocabulary(model, ends))
+    return LLTokenizer(wrapper, eos_token=ends, slices=LLTokenizer.json_slices())
