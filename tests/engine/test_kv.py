@@ -62,6 +62,14 @@ def test_a_window_holds_few_pages():
     assert pool.in_use <= 3
 
 
+def test_entries_that_are_cut_give_their_slots_back():
+    history = History(PagePool(8, lambda pages: None))
+    for _ in range(6 * PAGE_SLOTS):
+        history.append(21)
+        history.cut_newest(20)
+    assert len(history.pages) == 6
+
+
 def test_a_full_pool_is_a_memory_error():
     history = History(PagePool(2, lambda pages: None))
     assert history.can_append(2 * PAGE_SLOTS)

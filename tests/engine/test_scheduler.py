@@ -1,15 +1,12 @@
 """Tasks with their own options share steps, and none changes another's result."""
 
-import random
-
 import pytest
 
 import tolka
+from engine.texts import words
 from tolka.engine.progress import Progress
 
-
-def words(count, seed):
-    return [f"t{i}" for i in random.Random(seed).choices(range(4, 100), k=count)]
+pytestmark = pytest.mark.usefixtures("schedulers")
 
 
 def mixed_calls(model):
@@ -31,31 +28,44 @@ def alone_and_together(model):
     return alone, [result.result() for result in pending]
 
 
-def load(folders, name, **options):
-    model_class = tolka.Translator if name == "t5" else tolka.Generator
-    return model_class(folders[name], max_queued_batches=-1, **options)
-
-
 @pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize("name", ["llama", "t5", "windowed"])
-def test_requests_that_join_a_running_batch_get_their_own_results(folders, name, workers):
-    alone, together = alone_and_together(load(folders, name, inter_threads=workers))
+def test_requests_that_join_a_running_batch_get_their_own_results(load, name, workers):
+    alone, together = alone_and_together(load(name, inter_threads=workers))
     assert together == alone
 
 
 @pytest.mark.parametrize(("name", "megabytes"), [("llama", "0.08"), ("t5", "0.35")])
-def test_a_full_cache_delays_requests_and_changes_no_result(folders, monkeypatch, name, megabytes):
-    expected, _ = alone_and_together(load(folders, name))
+def test_a_full_cache_delays_requests_and_changes_no_result(load, monkeypatch, name, megabytes):
+    expected, _ = alone_and_together(load(name))
     rewound, rewind = [], Progress.rewind
     monkeypatch.setattr(Progress, "rewind", lambda self: (rewound.append(self), rewind(self)))
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", megabytes)
-    assert alone_and_together(load(folders, name)) == (expected, expected)
+    assert alone_and_together(load(name)) == (expected, expected)
     assert rewound
 
 
-def test_a_request_too_large_for_the_cache_fails_alone(folders, monkeypatch):
+def test_preempted_beams_need_no_more_room_than_before(load, fed, monkeypatch):
+    prompts = [words(100, 0), words(100, 1)]
+    options = {"beam_size": 4, "max_length": 30, "end_token": [], "include_prompt_in_result": False}
+    expected = load("llama").generate_batch(prompts, **options)
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.075")  # 304 entries; each request takes 216.
+    model = load("llama")
+    assert model.generate_batch(prompts, **options) == expected
+    assert sum(fed(model)) > 2 * 216
+
+
+def test_a_prompt_waits_until_all_of_it_fits(load, fed, monkeypatch):
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.25")  # 1,024 entries.
+    model = load("llama")
+    options = {"max_length": 400, "end_token": [], "include_prompt_in_result": False}
+    model.generate_batch([words(600, 0), words(599, 1)], **options)
+    assert sum(fed(model)) == 999 + 998
+
+
+def test_a_request_too_large_for_the_cache_fails_alone(load, monkeypatch):
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.04")
-    model = load(folders, "llama")
+    model = load("llama")
     expected = model.score_batch([words(30, 0)])
     large, small = model.score_batch([words(600, 1), words(30, 0)], asynchronous=True)
     with pytest.raises(MemoryError, match="cache is full"):
@@ -63,15 +73,15 @@ def test_a_request_too_large_for_the_cache_fails_alone(folders, monkeypatch):
     assert [small.result()] == expected
 
 
-def test_a_window_keeps_the_cache_bounded(folders, monkeypatch):
+def test_a_window_keeps_the_cache_bounded(load, monkeypatch):
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.02")
-    model = load(folders, "windowed")
+    model = load("windowed")
     [result] = model.generate_batch([["t5"]], max_length=1000, end_token=[])
     assert len(result.sequences[0]) == 1001
 
 
-def test_running_past_the_position_table_fails_alone(folders):
-    model = load(folders, "gpt2")
+def test_running_past_the_position_table_fails_alone(load):
+    model = load("gpt2")
     long, short = model.generate_batch(
         [words(630, 0), words(3, 1)],
         max_length=30,

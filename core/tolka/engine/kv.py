@@ -87,6 +87,9 @@ class History:
     def append(self, count: int) -> None:
         """Give every hypothesis `count` new slots."""
         self.length += count
+        if len(self.tables) == 1:
+            self.tables = [self.tables[0] + self._take(count)]
+            return
         slots, size = self._take(count * len(self.tables)), count * SLOT_BYTES
         self.tables = [t + slots[i * size : (i + 1) * size] for i, t in enumerate(self.tables)]
 
@@ -106,7 +109,7 @@ class History:
 
     def reorder(self, parents: Sequence[int]) -> None:
         """Hypothesis `i` now continues hypothesis `parents[i]`."""
-        self.tables = [self.tables[parent] for parent in parents]
+        self.tables = list(map(self.tables.__getitem__, parents))
 
     def keep_newest(self, count: int) -> None:
         """Drop older entries, and return the pages that held only those."""

@@ -52,10 +52,12 @@ class Progress:
 
         A prompt that began without room for its end would be preempted again and again.
         """
-        unfed = self.length - self.position + len(self.task.guesses)
+        unfed, guesses = len(self.pending[0]), len(self.task.guesses)
+        if self.branches:
+            unfed += sum(map(len, self.branches))
         for cache, history in self.histories.items():
-            needed = count + cache.window + len(self.task.guesses)
-            if not history.can_append(min(unfed, needed) if cache.window else unfed):
+            needed = min(unfed, count + cache.window) if cache.window else unfed
+            if not history.can_append(needed + guesses):
                 return False
         return True
 
@@ -75,8 +77,8 @@ class Progress:
         """Go on with these hypotheses: each is its parent's index and a new token."""
         self._choices.append(choices)
         self.length += 1
-        self.pending = [(token,) for _, token in choices]
-        parents = [parent for parent, _ in choices]
+        parents, tokens = zip(*choices, strict=True)
+        self.pending = list(zip(tokens, strict=True))
         for history in self.histories.values():
             history.reorder(parents)
 
