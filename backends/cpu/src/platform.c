@@ -1,3 +1,5 @@
+/* platform.h on POSIX systems. */
+#ifndef _WIN32
 #define _GNU_SOURCE
 #include "platform.h"
 
@@ -72,6 +74,8 @@ void join_thread(thread_handle thread) { pthread_join(thread, NULL); }
 
 void yield_thread(void) { sched_yield(); }
 
+void run_once(once_guard *guard, void (*function)(void)) { pthread_once(guard, function); }
+
 void sleep_place_init(sleep_place *place) {
   pthread_mutex_init(&place->mutex, NULL);
   pthread_cond_init(&place->condition, NULL);
@@ -93,3 +97,4 @@ void wake_sleepers(sleep_place *place) {
   pthread_cond_broadcast(&place->condition);
   pthread_mutex_unlock(&place->mutex);
 }
+#endif

@@ -2,11 +2,42 @@
 #ifndef TOLKA_PLATFORM_H
 #define TOLKA_PLATFORM_H
 
-#include <pthread.h>
-
 #include "common.h"
 
+#ifdef _WIN32
+#define TOLKA_EXPORT __declspec(dllexport)
+/* Each of the system's locks is one pointer, which keeps windows.h and its macros out of here. */
+typedef void *system_mutex, *system_condition, *once_guard;
+#define NOT_YET_RUN NULL
+typedef struct {
+  void *handle, *(*function)(void *), *argument;
+} thread_handle;
+#else
+#include <pthread.h>
+
 #define TOLKA_EXPORT __attribute__((visibility("default")))
+typedef pthread_mutex_t system_mutex;
+typedef pthread_cond_t system_condition;
+typedef pthread_once_t once_guard;
+#define NOT_YET_RUN PTHREAD_ONCE_INIT
+typedef pthread_t thread_handle;
+#endif
+
+enum {
+  CPU_AVX = 1 << 0,
+  CPU_AVX2 = 1 << 1, /* With FMA and F16C. */
+  CPU_AVX_VNNI = 1 << 2,
+  CPU_AVX512 = 1 << 3, /* F, BW, DQ and VL. */
+  CPU_AVX512_VNNI = 1 << 4,
+  CPU_AMX = 1 << 5, /* For int8 and bfloat16. It also needs `permit_amx`. */
+  CPU_DOTPROD = 1 << 6,
+  CPU_I8MM = 1 << 7
+};
+
+/* Those of the above that both the CPU and the operating system support. */
+unsigned cpu_features(void);
+/* Asks for the tile registers on behalf of the whole process. */
+bool permit_amx(void);
 
 /* Zeroed memory straight from the system, aligned to a cache line or better; NULL if none. */
 void *map_memory(size_t bytes);
@@ -16,15 +47,16 @@ void discard_memory(void *memory, size_t bytes);
 
 double monotonic_seconds(void);
 
-typedef pthread_t thread_handle;
+/* `*thread` must stay where it is until the thread is joined. */
 bool start_thread(thread_handle *thread, void *(*function)(void *), void *argument);
 void join_thread(thread_handle thread);
 void yield_thread(void);
+void run_once(once_guard *guard, void (*function)(void));
 
 /* A place for threads to sleep until a condition holds. */
 typedef struct {
-  pthread_mutex_t mutex;
-  pthread_cond_t condition;
+  system_mutex mutex;
+  system_condition condition;
 } sleep_place;
 
 void sleep_place_init(sleep_place *place);

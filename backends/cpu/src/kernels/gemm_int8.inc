@@ -1,4 +1,4 @@
-/* Exact int8 products of unsigned weights and signed activations.
+/* Exact int8 products of weights, which are unsigned on x86, and signed activations.
  *
  * Without VNNI, x86 adds two neighbouring products in 16 bits and saturates. Weights reach 255, so
  * that is safe only while two neighbouring activations sum to at most 128 in magnitude. After the
@@ -37,6 +37,10 @@ INLINE ints splat_quad(const void *memory) {
   return splat_int(quad);
 }
 
+#if WITH_I8MM
+#include "gemm_i8mm.inc"
+#endif
+
 INLINE void int8_tile(const int rows, tile output, const char *a, int64_t a_stride,
                       const row_summary *summaries, const char *panel, int32_t depth,
                       const float *scales, prefetcher ahead) {
@@ -44,6 +48,9 @@ INLINE void int8_tile(const int rows, tile output, const char *a, int64_t a_stri
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
       sums[i][j] = splat_int(-INT8_OFFSET * summaries[i].sum);
+#if WITH_I8MM
+  add_by_octets(rows, sums, a, a_stride, panel, depth, ahead);
+#else
   for (int64_t start = 0; start < depth; start += 2 * QUAD)
     UNROLLED for (int64_t k = start; k < start + 2 * QUAD; k += QUAD) {
       ints weights[PANEL_VECTORS];
@@ -56,6 +63,7 @@ INLINE void int8_tile(const int rows, tile output, const char *a, int64_t a_stri
           sums[i][j] = dot_quads(sums[i][j], weights[j], x);
       }
     }
+#endif
   UNROLLED for (int i = 0; i < rows; i++) {
     const spill *next = summaries[i].spills, *end = next + summaries[i].spill_count;
     for (; INT8_SATURATES && next < end; next++)

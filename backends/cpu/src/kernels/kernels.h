@@ -11,11 +11,17 @@
 enum {
   MAX_LANES = 16,
   MAX_PANEL = 64,
-  QUAD = 4,          /* int8 products are summed four at a time. */
-  INT8_OFFSET = 128, /* Packed int8 weights are unsigned: this is their zero. */
+  QUAD = 4, /* int8 products are summed four at a time. */
   INT4_GROUP_BYTES = TOLKA_INT4_GROUP / 2 + 2 * 2, /* With its scale and offset. */
   KEY_TILE = 2 * MAX_LANES
 };
+
+/* The zero of packed int8 weights. x86 multiplies unsigned by signed bytes, and Arm two signed. */
+#ifdef __aarch64__
+enum { INT8_OFFSET = 0 };
+#else
+enum { INT8_OFFSET = 128 };
+#endif
 
 /* A packed matrix is a run of panels, each with `panel_width` outputs. Within a panel, floats and
  * int16 lie as [depth][output], and int8 as [depth / QUAD][output][QUAD]. int4 lies group by
@@ -116,6 +122,17 @@ typedef struct {
   /* The sum of those `weights`, or of ones if it is NULL, whose `x` is at least `threshold`. */
   float (*sum_from)(const float *weights, const float *x, int32_t count, float threshold);
 } kernel_table;
+
+/* A build has those that its architecture and its compiler allow. */
+extern const kernel_table kernels_generic, kernels_avx2, kernels_avx_vnni, kernels_avx512,
+    kernels_avx512_vnni, kernels_neon, kernels_neon_dotprod, kernels_neon_i8mm;
+
+void amx_multiply_floats(tile output, packed_rows rows, const tolka_weight *matrix,
+                         int32_t first_panel, int32_t panels);
+void amx_multiply_int8(tile output, packed_rows rows, const tolka_weight *matrix,
+                       int32_t first_panel, int32_t panels);
+/* The AVX-512 VNNI kernels with those two products, or NULL if they give wrong results. */
+const kernel_table *checked_amx_kernels(void);
 
 tolka_status choose_kernels(const kernel_table **table, const char **reason);
 

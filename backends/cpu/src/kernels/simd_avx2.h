@@ -1,9 +1,17 @@
-/* AVX2 with FMA and F16C: 16 registers of eight lanes. */
+/* AVX2 with FMA and F16C, with or without AVX-VNNI: 16 registers of eight lanes. */
+#ifdef TOLKA_EMULATION
+#include TOLKA_EMULATION
+#else
 #include <immintrin.h>
+#endif
 
+#if WITH_VNNI
+#define ISA_NAME "AVX_VNNI"
+#else
 #define ISA_NAME "AVX2"
-#define INT8_SATURATES 1
-enum { PANEL_VECTORS = 2, FLOAT_TILE_ROWS = 6, INT8_TILE_ROWS = 4 };
+#endif
+#define INT8_SATURATES (!WITH_VNNI)
+enum { PANEL_VECTORS = 2, FLOAT_TILE_ROWS = 6, INT8_TILE_ROWS = WITH_VNNI ? 6 : 4 };
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE floats larger(floats a, floats b) { return _mm256_max_ps(a, b); }
@@ -39,8 +47,14 @@ INLINE ints sum_pairs(ints pairs) {
 }
 
 INLINE ints dot_quads(ints sum, ints a, ints b) {
+#if WITH_VNNI
+  sum = (ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+  /* Pins the sum to its register, or the compiler copies and spills it. */
+  __asm__("" : "+x"(sum));
+#else
   /* In assembly, or the compiler reorders the sums and runs out of registers. */
   __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(sum_pairs(add_pair_products((ints){0}, a, b))));
+#endif
   return sum;
 }
 

@@ -1,6 +1,6 @@
 /* AVX-512 (F, BW, DQ and VL), with or without VNNI: 32 registers of sixteen lanes. */
-#ifdef TOLKA_EMULATE_AVX512
-#include TOLKA_EMULATE_AVX512
+#ifdef TOLKA_EMULATION
+#include TOLKA_EMULATION
 #else
 #include <immintrin.h>
 #endif
@@ -52,7 +52,7 @@ INLINE ints dot_quads(ints sum, ints a, ints b) {
 #else
   sum += sum_pairs(add_pair_products((ints){0}, a, b));
 #endif
-#ifndef TOLKA_EMULATE_AVX512
+#ifndef TOLKA_EMULATION
   /* Pins the sum to its register, or the compiler copies and spills it. */
   __asm__("" : "+v"(sum));
 #endif

@@ -1,4 +1,6 @@
 /* Any CPU: four lanes, which the compiler maps to SSE2, NEON or scalars. */
+#include "simd_unmasked.h"
+
 #define ISA_NAME "GENERIC"
 #define INT8_SATURATES 0
 enum { PANEL_VECTORS = 2, FLOAT_TILE_ROWS = 4, INT8_TILE_ROWS = 3 };
@@ -14,15 +16,6 @@ INLINE ints larger_ints(ints a, ints b) { return (ints)where(a > b, (floats)a, (
 INLINE bool any_greater(floats a, floats b) {
   ints mask = a > b;
   return mask[0] | mask[1] | mask[2] | mask[3];
-}
-
-INLINE floats load_first(const float *memory, int32_t count) {
-  floats x = {0};
-  UNROLLED for (int i = 0; i < LANES; i++) x[i] = i < count ? memory[i] : 0;
-  return x;
-}
-INLINE void store_first(float *memory, floats x, int32_t count) {
-  for (int i = 0; i < LANES && i < count; i++) memory[i] = x[i];
 }
 
 INLINE ints load_int16(const void *memory) {
@@ -42,11 +35,15 @@ INLINE void store_low_bytes(int8_t *memory, const ints x[QUAD]) {
   for (int i = 0; i < QUAD * LANES; i++) memory[i] = (int8_t)x[i / LANES][i % LANES];
 }
 
+INLINE shorts high_bytes(halfwords x, bool is_signed) {
+  return is_signed ? (shorts)x >> 8 : (shorts)(x >> 8);
+}
+
 INLINE ints sum_pairs(shorts x) { return ((ints)((words)x << 16) >> 16) + ((ints)x >> 16); }
 
-/* Add to each lane the four products of its unsigned bytes in `a` and its signed ones in `b`. */
+/* Add to each lane the four products of its weights in `a` and its signed bytes in `b`. */
 INLINE ints dot_quads(ints sum, ints a, ints b) {
-  shorts even = (shorts)((halfwords)a & 0xff) * ((shorts)((halfwords)b << 8) >> 8);
-  shorts odd = (shorts)((halfwords)a >> 8) * ((shorts)b >> 8);
+  shorts even = high_bytes((halfwords)a << 8, !INT8_OFFSET) * high_bytes((halfwords)b << 8, true);
+  shorts odd = high_bytes((halfwords)a, !INT8_OFFSET) * high_bytes((halfwords)b, true);
   return sum + sum_pairs(even) + sum_pairs(odd);
 }

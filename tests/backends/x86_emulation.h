@@ -1,7 +1,21 @@
-/* AVX-512 on an AVX2 machine: SIMDe, and plain C for the intrinsics that its older releases lack. */
+/* AVX-512, AVX-VNNI and AMX on an AVX2 machine: SIMDe, and plain C for what it lacks. */
+#if LANES == 8
+#include <immintrin.h>
+
+#undef _mm256_dpbusd_avx_epi32
+#define _mm256_dpbusd_avx_epi32 emulated_dot
+
+static __m256i emulated_dot(__m256i sums, __m256i a, __m256i b) {
+  ints result = (ints)sums;
+  for (int i = 0; i < 32; i++) result[i / 4] += (uint8_t)((__v32qi)a)[i] * (int8_t)((__v32qi)b)[i];
+  return (__m256i)result;
+}
+#else
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <immintrin.h>
 #include <simde/x86/avx512.h>
+
+#include "amx_model.h"
 
 #define __mmask16 uint16_t
 #undef _mm512_maskz_loadu_ps
@@ -40,3 +54,4 @@ static floats emulated_widen_halves(__m256i x) {
 static __m128i emulated_narrow(__m512i x) {
   return (__m128i) __builtin_convertvector((ints)x, __v16qi);
 }
+#endif
