@@ -7,7 +7,8 @@ import click
 from benchmarks.chart import chart
 from benchmarks.compare import compare
 from benchmarks.quality import quality
+from benchmarks.serving import serving
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-click.Group(commands=[chart, compare, quality], context_settings={"show_default": True})()
+click.Group(commands=[chart, compare, quality, serving], context_settings={"show_default": True})()

@@ -42,9 +42,9 @@ class Service:
             models = {os.fspath(model): model for model in models}
         self.limits, self.metrics = limits, Metrics()
         # The limit on requests bounds the queue, so a model's own need never block.
-        load = partial(tolka.load, **{"max_queued_batches": -1, **options})
+        options = {"max_queued_batches": -1, **options}
         self.models: dict[str, Any] = {
-            name: load(model) if isinstance(model, str | os.PathLike) else model
+            name: tolka.load(model, **options) if isinstance(model, str | os.PathLike) else model
             for name, model in models.items()
         }
         self._tasks = {name: _tasks(name, model) for name, model in self.models.items()}

@@ -78,7 +78,11 @@ class _Upload:
 
 async def _events(service: Service, work: Callable[..., Transcript]) -> AsyncGenerator[Json, None]:
     segments: asyncio.Queue[Segment | None] = asyncio.Queue()
-    put = partial(asyncio.get_running_loop().call_soon_threadsafe, segments.put_nowait)
+    loop = asyncio.get_running_loop()
+
+    def put(segment: Segment) -> None:
+        loop.call_soon_threadsafe(segments.put_nowait, segment)
+
     task = asyncio.create_task(service.run(partial(work, on_segment=put)))
     task.add_done_callback(lambda _: segments.put_nowait(None))
     try:

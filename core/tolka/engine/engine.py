@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from tolka.backend import LoadedModel, LoadOptions
 from tolka.checkpoint import Checkpoint
+from tolka.engine.cancellation import watch
 from tolka.engine.choice import (
     choose_backend,
     choose_cache_bytes,
@@ -157,6 +158,7 @@ class Engine:
         if workers.on_worker_thread:
             raise RuntimeError("A callback cannot call the model that is running it")
         futures = [workers.future() for _ in jobs]
+        watch(futures)
         try:
             for batch, limit in _batches(lengths, max_batch_size, batch_type):
                 workers.submit([jobs[i] for i in batch], [futures[i] for i in batch], limit)

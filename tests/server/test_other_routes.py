@@ -1,0 +1,93 @@
+"""Embeddings, reranking, translation and speech give what the text API gives."""
+
+import numpy as np
+import openai
+import pytest
+
+# The client calls some of its own methods deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+TEXTS = ["the house is small.", "cat", "The garden is green"]
+
+
+@pytest.mark.parametrize("encoding", [openai.omit, "float"])
+def test_embeddings(client, offline, encoding):
+    model = offline["embedder"]
+    result = client.embeddings.create(model="embedder", input=TEXTS, encoding_format=encoding)
+    expected = model.embed(TEXTS, normalize=True)
+    np.testing.assert_array_equal([item.embedding for item in result.data], expected)
+    assert result.usage.total_tokens == sum(len(model.tokenizer.encode(text)) for text in TEXTS)
+    [short] = client.embeddings.create(model="embedder", input="cat", dimensions=5).data
+    np.testing.assert_array_equal(short.embedding, model.embed("cat", dimensions=5, normalize=True))
+
+
+def test_a_long_text_is_cut_only_on_request(client, offline):
+    text = "cat " * 400
+    with pytest.raises(openai.BadRequestError, match="over the limit of 162"):
+        client.embeddings.create(model="embedder", input=text)
+    options = {"truncate": True, "normalize": False}
+    [item] = client.embeddings.create(model="embedder", input=text, extra_body=options).data
+    np.testing.assert_array_equal(item.embedding, offline["embedder"].embed(text))
+
+
+@pytest.mark.parametrize("name", ["reranker", "embedder"])
+def test_rerank(server, offline, name):
+    body = {"model": name, "query": "dog", "documents": TEXTS, "top_n": 2, "return_documents": True}
+    assert server.post("/v1/rerank", body).json()["results"] == [
+        {"index": hit.index, "relevance_score": hit.score, "document": {"text": hit.text}}
+        for hit in offline[name].rerank("dog", TEXTS, top_k=2)
+    ]
+
+
+def test_translate(server, offline):
+    texts = ["The house is small.\n\nA fox.", "", "Why not?"]
+    options = {"source": "en", "target": "de", "beam_size": 3, "max_tokens": 9}
+    result = server.post("/v1/translate", {"model": "translator", "input": texts, **options}).json()
+    expected = offline["translator"].translate(texts, **options)
+    assert [item["text"] for item in result["data"]] == expected
+    assert [item["finish_reason"] for item in result["data"]] == ["length", "stop", "length"]
+
+
+@pytest.mark.parametrize("name", ["whisper", "ctc"])
+def test_transcriptions(client, offline, recording, name):
+    expected = offline[name].transcribe(recording, word_timestamps=True)
+    assert expected.text
+
+    def ask(**options):
+        return client.audio.transcriptions.create(model=name, file=recording, **options)
+
+    result = ask(response_format="verbose_json", timestamp_granularities=["word", "segment"])
+    assert (result.text, result.duration) == (expected.text, 2)
+    assert [(s.start, s.end, s.text) for s in result.segments] == [
+        (s.start, s.end, s.text) for s in expected.segments
+    ]
+    assert [w.word for w in result.words] == [w.text for s in expected.segments for w in s.words]
+    expected = offline[name].transcribe(recording)
+    assert ask().text == ask(response_format="text").strip() == expected.text
+    assert ask(response_format="srt") == expected.to_srt()
+    assert ask(response_format="vtt") == expected.to_vtt()
+    *deltas, done = ask(stream=True)
+    assert done.text == expected.text
+    assert [event.delta.strip() for event in deltas] == [s.text for s in expected.segments]
+
+
+def test_translations(client, offline, recording):
+    result = client.audio.translations.create(model="whisper", file=recording, temperature=0.2)
+    expected = offline["whisper"].transcribe(recording, translate=True, temperatures=0.2)
+    assert result.text == expected.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"file": b"no sound"}, "Cannot read 'file'"),
+        ({"file": b"no sound", "stream": True}, "Cannot read 'file'"),
+        ({"model": "ctc", "language": "en"}, "does not support 'language'"),
+        ({"language": "Klingon"}, "Klingon"),
+        ({"include": ["logprobs"]}, "is not supported"),
+        ({"timestamp_granularities": ["word"]}, "verbose_json"),
+    ],
+)
+def test_refused_recordings(client, recording, changes, words):
+    with pytest.raises(openai.BadRequestError, match=words):
+        client.audio.transcriptions.create(**{"model": "whisper", "file": recording} | changes)
