@@ -9,6 +9,8 @@ TOLKA_ONLY = {
     "logit_bias",
     "logits_processors",
     "return_hidden_states",
+    "speculative_tokens",
+    "draft_model",
     "timeout",
 }
 
