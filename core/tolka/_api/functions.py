@@ -34,7 +34,8 @@ def get_supported_compute_types(device: str, device_index: int = 0) -> set[str]:
     choice = choose_backend(device)
     if device_index >= choice.capabilities.device_count:
         raise ValueError(f"Invalid {choice.backend.device.upper()} device index: {device_index}")
-    types = set(choice.capabilities.compute_types)
+    # Programs expect any model to load in each of these, and only a converted one loads in int4.
+    types = set(choice.capabilities.compute_types) - {"int4"}
     return types | {"int8"} if "int8_float32" in types else types
 
 
