@@ -107,7 +107,8 @@ def _converter(
     complete = [kind for kind in fitting.values() if not _missing(kind, flags)]
     if len(complete) != 1:
         if len(fitting) == 1:
-            raise click.UsageError(f"Missing flag --{_missing(*fitting.values(), flags)}.")
+            (only,) = fitting.values()
+            raise click.UsageError(f"Missing flag --{_missing(only, flags)}.")
         raise click.UsageError(f"Name the framework with --from: {' or '.join(fitting)}.")
     parameters = _parameters(complete[0])
     arguments = {name: _value(parameters[name], values) for name, values in flags.items()}

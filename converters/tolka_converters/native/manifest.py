@@ -70,6 +70,8 @@ def read_manifest(files: ModelFiles) -> dict[str, Any]:
     for key in {*_SECTIONS, *manifest}:
         if type(manifest.get(key)) is not _SECTIONS.get(key):
             raise files.damaged(MANIFEST_FILE, f"its section '{key}' is missing, wrong or unknown")
+    if manifest["version"] < 1:
+        raise files.damaged(MANIFEST_FILE, f"the format has no version {version}")
     return manifest
 
 
@@ -86,8 +88,11 @@ def _check_bounded(text: bytes) -> None:
 
 
 def checksum(files: ModelFiles, name: str) -> str:
+    digest = hashlib.sha256()
     with files.open(name) as file:
-        return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"
 
 
 def changed_files(files: ModelFiles) -> list[str]:

@@ -16,6 +16,7 @@ from tolka_converters.quantization.rounding import (
 )
 
 _DAMPING = 0.02
+_SAMPLES_AT_ONCE = 32
 
 
 def error_feedback(inputs: Sequence[Floats]) -> Floats:
@@ -25,7 +26,8 @@ def error_feedback(inputs: Sequence[Floats]) -> Floats:
     Term `k` of that depends only on the columns up to `k`, so the columns can be chosen in turn.
     """
     moments = np.zeros((inputs[0].shape[1],) * 2, np.float32)
-    for rows in inputs:
+    for start in range(0, len(inputs), _SAMPLES_AT_ONCE):
+        rows = np.concatenate(inputs[start : start + _SAMPLES_AT_ONCE])
         moments += rows.T @ rows
     hessian = rotate(rotate(moments).T).astype(np.float64)
     hessian[np.diag_indices_from(hessian)] += _DAMPING * hessian.diagonal().mean() + 1e-30

@@ -87,4 +87,4 @@ def int4_levels(values: Floats, scales: Floats, offsets: Floats) -> Floats:
 
 def pack_int4(levels: NDArray[np.generic]) -> NDArray[np.uint8]:
     small = levels.astype(np.uint8)
-    return small[:, ::2] | small[:, 1::2] << 4
+    return (small[:, ::2] | small[:, 1::2] << 4).astype(np.uint8, copy=False)
