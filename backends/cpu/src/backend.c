@@ -1,6 +1,7 @@
 /* The library's one exported symbol. */
 #include "platform.h"
 #include "step.h"
+#include "vendor.h"
 #include "weights.h"
 
 static tolka_status probe(tolka_capabilities *capabilities) {
@@ -23,6 +24,7 @@ TOLKA_EXPORT const tolka_backend *tolka_backend_table(void) {
       .create_weight = create_weight,
       .export_weight = export_weight,
       .write_weight = write_weight,
+      .delegate_weight = delegate_weight,
       .reserve = reserve_cache,
       .compile = compile_step,
       .destroy_step = destroy_step,

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "vendor.h"
+
 enum { MAX_THREADS = 4096, MAX_CACHES = 1024, FLOATS_PER_TASK = 4096 };
 
 tolka_status create_model(int32_t device_index, tolka_model **model) {
@@ -15,6 +17,7 @@ tolka_status create_model(int32_t device_index, tolka_model **model) {
 }
 
 void destroy_model(tolka_model *model) {
+  release_vendor_matrices(model);
   heap_free(&model->weights);
   free(model);
 }

@@ -10,6 +10,7 @@
 struct tolka_model {
   const kernel_table *kernels;
   heap weights;
+  struct vendor_matrix *vendor_matrices;
 };
 
 /* In a page, each layer's part lies as [head][keys, values][slot][column]. */

@@ -45,9 +45,8 @@ tolka_status create_weight(tolka_session *session, const tolka_weight_layout *la
   TRY(heap_allocate(&session->model->weights, sizeof(tolka_weight), &header));
   if (!packed) TRY(heap_allocate(&session->model->weights, size, &data));
   *result = header;
-  **result =
-      (tolka_weight){*layout, (int32_t)depth, panel * row_bytes,
-                     size,    data,           is_scaled ? (float *)((char *)data + scales) : NULL};
+  **result = (tolka_weight){*layout, (int32_t)depth, panel * row_bytes, size, .data = data};
+  if (is_scaled) (*result)->scales = (float *)((char *)data + scales);
   return TOLKA_OK;
 }
 
@@ -233,17 +232,22 @@ tolka_status write_weight(tolka_session *session, tolka_weight *weight, const to
   return all_finite ? TOLKA_OK : fail(TOLKA_NOT_FINITE, "A weight is not finite");
 }
 
+void read_encoded_row(const kernel_table *kernels, char *output, const tolka_weight *matrix,
+                      int32_t row) {
+  packed_row from = locate_row(kernels, matrix, row);
+  copy_units(output, from.unit, from.first, from.stride, from);
+  if (matrix->layout.encoding == TOLKA_INT8) flip_offset(output, matrix->depth);
+}
+
 void unpack_row(const kernel_table *kernels, float *output, const tolka_weight *matrix, int32_t row,
                 float scale, float *work) {
   tolka_encoding encoding = matrix->layout.encoding;
   if (encoding == TOLKA_INT4) {
     read_int4_row(kernels, work, matrix, row, scale);
   } else {
-    packed_row from = locate_row(kernels, matrix, row);
     if (matrix->scales) scale *= matrix->scales[row];
     char *encoded = (char *)(work + matrix->depth);
-    copy_units(encoded, from.unit, from.first, from.stride, from);
-    if (encoding == TOLKA_INT8) flip_offset(encoded, matrix->depth);
+    read_encoded_row(kernels, encoded, matrix, row);
     kernels->decode(work, encoded, encoding, matrix->depth, scale);
   }
   if (matrix->layout.rotated) kernels->rotate_blocks(work, work, matrix->depth);

@@ -13,6 +13,10 @@ tolka_status write_weight(tolka_session *session, tolka_weight *weight, const to
 void unpack_row(const kernel_table *kernels, float *output, const tolka_weight *matrix, int32_t row,
                 float scale, float *work);
 
+/* A row's `matrix->depth` items as they are encoded, which is not int4. int8 comes out signed. */
+void read_encoded_row(const kernel_table *kernels, char *output, const tolka_weight *matrix,
+                      int32_t row);
+
 static inline bool is_matrix(const tolka_weight *weight, int32_t rows, int32_t columns) {
   return weight && weight->layout.packed && weight->layout.rows == rows &&
          weight->layout.columns == columns;

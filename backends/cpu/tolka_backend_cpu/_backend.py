@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import logging
 import os
 from pathlib import Path
 
 from tolka.backend.native import NativeBackend
+from tolka.plugin import registry
 
 
 class CpuBackend(NativeBackend):
@@ -14,3 +16,8 @@ class CpuBackend(NativeBackend):
         # The variable selects another build, such as one with sanitizers.
         built_in = Path(__file__).with_name("libtolka_cpu.so")
         super().__init__(Path(os.environ.get("TOLKA_CPU_LIBRARY") or built_in))
+        wants_mkl = os.environ.get("CT2_USE_MKL", "").lower() in ("1", "true")
+        if wants_mkl and "mkl" not in registry().backends:
+            logging.getLogger("tolka").warning(
+                "CT2_USE_MKL has no effect until Tolka is installed with its extra 'mkl'"
+            )

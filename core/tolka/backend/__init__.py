@@ -6,6 +6,7 @@ from tolka.backend.interface import (
     Capabilities,
     LoadedModel,
     LoadOptions,
+    Offer,
     Session,
     Step,
 )
@@ -16,6 +17,7 @@ __all__ = [
     "Capabilities",
     "LoadOptions",
     "LoadedModel",
+    "Offer",
     "Session",
     "Step",
 ]

@@ -10,10 +10,14 @@ import cffi
 
 from tolka.errors import BackendUnavailableError
 
-HEADER = Path(__file__).with_name("tolka_backend.h")
+
+def declarations(header: str) -> str:
+    text = Path(__file__).with_name(header).read_text("utf-8")
+    return re.sub(r"^#.*", "", text, flags=re.MULTILINE)
+
 
 ffi: Any = cffi.FFI()
-ffi.cdef(re.sub(r"^#.*", "", HEADER.read_text("utf-8"), flags=re.MULTILINE))
+ffi.cdef(declarations("tolka_backend.h"))
 
 
 class NotFiniteError(ValueError):
@@ -32,6 +36,13 @@ def constant(enum: str, name: str) -> int:
     return int(ffi.typeof(enum).relements[name.upper()])
 
 
+def require_version(found: int, own: int) -> None:
+    if found != own:
+        raise BackendUnavailableError(
+            f"it was built for ABI version {found}, and this Tolka has version {own}; reinstall it"
+        )
+
+
 class Library:
     def __init__(self, path: Path) -> None:
         try:
@@ -41,11 +52,7 @@ class Library:
             self.table = self._handle.tolka_backend_table()
         except (OSError, AttributeError) as error:
             raise BackendUnavailableError(f"its library does not load: {error}") from None
-        if self.table.abi_version != self._handle.TOLKA_ABI_VERSION:
-            raise BackendUnavailableError(
-                f"it was built for ABI version {self.table.abi_version}, and this Tolka has "
-                f"version {self._handle.TOLKA_ABI_VERSION}; reinstall it"
-            )
+        require_version(self.table.abi_version, self._handle.TOLKA_ABI_VERSION)
 
     def check(self, status: int) -> None:
         if status:

@@ -72,10 +72,27 @@ class LoadedModel(ABC):
         """Free the weights, after every session has been closed."""
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A backend that has measured itself clearly faster than the one that it extends."""
+
+    backend: Backend
+    gain: float
+    """The highest offer is taken."""
+    reason: str
+
+
 class Backend(ABC):
     device: str = "cpu"
     priority: int = 0
     """Among the usable backends of a device, the highest is chosen."""
+    extends: str | None = None
+    """The backend that this one may speed up. Then `offer` decides, and not `priority`."""
+    switch: str | None = None
+    """An environment variable that forces this backend if true, and rules it out if false."""
+
+    def offer(self) -> Offer | None:
+        return None
 
     @abstractmethod
     def probe(self) -> Capabilities:

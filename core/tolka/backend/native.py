@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -37,11 +37,11 @@ class NativeBackend(Backend):
     compute_types: frozenset[str]
 
     def __init__(self, library: Path) -> None:
-        self._path = library
+        self.library_path = library
 
     @cached_property
     def _library(self) -> Library:
-        return Library(self._path)
+        return Library(self.library_path)
 
     def probe(self) -> Capabilities:
         found = ffi.new("tolka_capabilities *")
@@ -50,6 +50,16 @@ class NativeBackend(Backend):
         return Capabilities(self.compute_types, name, reason, found.device_count)
 
     def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
+        return self.load_delegating(programs, options, ffi.NULL, {})
+
+    def load_delegating(
+        self,
+        programs: Sequence[Program],
+        options: LoadOptions,
+        product: Any,
+        delegated: Mapping[Matrix, bool],
+    ) -> LoadedModel:
+        """A vendor's `product` multiplies these matrices. Each maps to whether it is looked up."""
         model = _Model(self._library, programs, options.device_index)
         loader = _Session(model, options.threads)
         try:
@@ -62,6 +72,10 @@ class NativeBackend(Backend):
             )
             items = dict.fromkeys(item for program in programs for item in program.weights)
             model.weights, model.mapped = packer.load(list(items)), packer.mapped
+            delegate = self._library.table.delegate_weight
+            for matrix, is_looked_up in delegated.items():
+                handle = model.weights[matrix]
+                self._library.check(delegate(loader.handle, handle, product, is_looked_up))
         finally:
             loader.close()
         return model

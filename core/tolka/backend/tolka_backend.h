@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-  TOLKA_ABI_VERSION = 1,
+  TOLKA_ABI_VERSION = 2,
   TOLKA_PAGE_SLOTS = 16,
   TOLKA_ROTATION_BLOCK = 64,
   TOLKA_INT4_GROUP = 32
@@ -28,6 +28,7 @@ typedef struct tolka_model tolka_model;     /* Weights, shared by sessions. */
 typedef struct tolka_weight tolka_weight;   /* Owned by its model. */
 typedef struct tolka_session tolka_session; /* One worker's threads, scratch memory and caches. */
 typedef struct tolka_step tolka_step;       /* A compiled program. Owned by its session. */
+struct tolka_product;                       /* A vendor's, from tolka_vendor.h. */
 
 /* Weights */
 
@@ -290,6 +291,11 @@ typedef struct {
   tolka_packed (*export_weight)(const tolka_weight *weight);
   tolka_status (*write_weight)(tolka_session *session, tolka_weight *weight,
                                const tolka_block *block);
+  /* Have a vendor multiply a written matrix from now on: in int8 if the matrix is int8, and
+   * otherwise in float32. Unless its rows are still looked up, the backend's own form is lost, and
+   * so is any `packed` memory that no file backs. NULL where no vendor can extend the backend. */
+  tolka_status (*delegate_weight)(tolka_session *session, tolka_weight *weight,
+                                  const struct tolka_product *product, int32_t is_looked_up);
 
   /* Grow a cache, whose slots have `width` numbers, to at least this many pages. */
   tolka_status (*reserve)(tolka_session *session, int32_t cache, int32_t width, int32_t pages);

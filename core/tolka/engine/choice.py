@@ -7,12 +7,13 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from tolka.backend import Backend, Capabilities
 from tolka.errors import BackendUnavailableError
-from tolka.plugin import registry
+from tolka.plugin import Entry, registry
 
 _log = logging.getLogger("tolka")
 
@@ -49,26 +50,28 @@ class BackendChoice:
     reason: str
 
 
+def _load(entry: Entry[Backend]) -> BackendStatus:
+    try:
+        return BackendStatus(entry.name, entry.package, entry.get(), None, None)
+    except Exception as error:
+        problem = f"it failed to load ({type(error).__name__}: {error})"
+        return BackendStatus(entry.name, entry.package, None, None, problem)
+
+
+def _probe(status: BackendStatus) -> BackendStatus:
+    try:
+        return replace(status, capabilities=status.backend.probe() if status.backend else None)
+    except BackendUnavailableError as error:
+        return replace(status, problem=str(error))
+
+
 def survey_backends() -> list[BackendStatus]:
     """Probe every installed backend. A bad setting, such as an unknown instruction set, raises."""
-    statuses = []
-    for name, entry in registry().backends.items():
-        backend = capabilities = problem = None
-        try:
-            backend = entry.get()
-        except Exception as error:
-            problem = f"it failed to load ({type(error).__name__}: {error})"
-        else:
-            try:
-                capabilities = backend.probe()
-            except BackendUnavailableError as error:
-                problem = str(error)
-        statuses.append(BackendStatus(name, entry.package, backend, capabilities, problem))
-    return statuses
+    return [_probe(_load(entry)) for entry in registry().backends.values()]
 
 
 def choose_backend(device: str, name: str | None = None) -> BackendChoice:
-    """The backend `name`, or `TOLKA_BACKEND`, or else the best usable one for the device."""
+    """The backend `name`, or the one that the environment forces, or else the fastest."""
     if device not in ("auto", *_DEVICES):
         raise ValueError(f"unsupported device {device}: choose auto, {', '.join(_DEVICES)}")
     forced_by = "backend=" if name else "TOLKA_BACKEND"
@@ -76,12 +79,10 @@ def choose_backend(device: str, name: str | None = None) -> BackendChoice:
     if name and name not in registry().backends:
         installed = ", ".join(registry().backends)
         raise ValueError(f"{forced_by} names the backend '{name}'; installed are: {installed}")
-    candidates = [
-        status
-        for status in survey_backends()
-        if status.name == (name or status.name)
-        and (status.backend is None or device in ("auto", status.backend.device))
-    ]
+    loaded = [_load(entry) for key, entry in registry().backends.items() if key == (name or key)]
+    suited = [s for s in loaded if s.backend is None or device in ("auto", s.backend.device)]
+    # Probing an extension loads a large library, so that waits until it is wanted.
+    candidates = [_probe(s) for s in suited if name or not (s.backend and s.backend.extends)]
     reason = f"{forced_by} names it" if name else f"it is the fastest usable one for '{device}'"
     usable = [
         BackendChoice(status.name, status.backend, status.capabilities, reason)
@@ -93,9 +94,49 @@ def choose_backend(device: str, name: str | None = None) -> BackendChoice:
         other = f"'{name}' is for another device" if name else "no backend for it is installed"
         raise BackendUnavailableError(f"unsupported device {device}: {problems or other}")
     best = max(usable, key=lambda c: (c.backend.device != "cpu", c.backend.priority))
+    if name:
+        return best
     if problems and best.backend.priority == 0:
         _log.warning("Falling back on the slow backend '%s' (%s)", best.name, problems)
+        return best
+    for status in suited:
+        if status.backend is None:
+            _warn_of_skipping(status.name, status.problem)
+    extensions = {s.name: s.backend for s in suited if s.backend and s.backend.extends == best.name}
+    return _choose_extension(extensions) or best
+
+
+def _choose_extension(extensions: Mapping[str, Backend]) -> BackendChoice | None:
+    switches = {name: _read_switch(backend.switch) for name, backend in extensions.items()}
+    for name, backend in extensions.items():
+        if switches[name]:
+            try:
+                return BackendChoice(name, backend, backend.probe(), f"{backend.switch} sets it")
+            except BackendUnavailableError as error:
+                problem = f"{backend.switch} asks for the backend '{name}', but {error}"
+                raise BackendUnavailableError(problem) from None
+    best, best_gain = None, 0.0
+    for name, backend in extensions.items():
+        try:
+            if switches[name] is None and (offer := backend.offer()) and offer.gain > best_gain:
+                best = BackendChoice(name, offer.backend, offer.backend.probe(), offer.reason)
+                best_gain = offer.gain
+        except (BackendUnavailableError, MemoryError) as error:
+            _warn_of_skipping(name, str(error))
     return best
+
+
+def _read_switch(variable: str | None) -> bool | None:
+    if not (variable and (setting := os.environ.get(variable))):
+        return None
+    if setting.lower() not in ("1", "true", "0", "false"):
+        raise ValueError(f"{variable} must be 1, true, 0 or false, not {setting!r}")
+    return setting.lower() in ("1", "true")
+
+
+@cache
+def _warn_of_skipping(name: str, problem: str) -> None:
+    _log.warning("Skipping the backend '%s': %s", name, problem)
 
 
 def choose_compute_type(

@@ -1,4 +1,7 @@
 /* A product in two passes: prepare the rows (norm, rotation, rounding), then multiply tiles. */
+#include <stdatomic.h>
+
+#include "../vendor.h"
 #include "ops.h"
 
 enum {
@@ -21,11 +24,13 @@ typedef struct {
   row_summary *summaries;
   spill *spills;
   int32_t block_rows, panels, column_tasks;
+  atomic_bool *vendor_failed;
 } linear_job;
 
 static bool takes_int8(const tolka_weight *matrix) { return matrix->layout.encoding >= TOLKA_INT8; }
 
 static bool take_same_rows(const tolka_weight *a, const tolka_weight *b) {
+  if (vendor_panel_width(a) != vendor_panel_width(b)) return false;
   if (!takes_int8(a) && !takes_int8(b)) return true;
   return a->layout.encoding == b->layout.encoding && !a->layout.rotated == !b->layout.rotated;
 }
@@ -66,7 +71,10 @@ static void prepare_row(const void *argument, int64_t row, int thread) {
   row_summary *summary = &job->summaries[row];
   summary->scale = kernels->round_to_int8((int8_t *)prepared, work, depth, peak);
   summary->spills = job->spills + row * (depth / QUAD + 8);
-  kernels->summarize(summary, (int8_t *)prepared, depth);
+  if (matrix->vendor)
+    make_unsigned(prepared, depth);
+  else
+    kernels->summarize(summary, (int8_t *)prepared, depth);
 }
 
 static tolka_status prepare(linear_job *job) {
@@ -93,6 +101,31 @@ static tolka_status prepare(linear_job *job) {
   return TOLKA_OK;
 }
 
+static inline packed_rows block_at(const linear_job *job, int64_t row) {
+  return (packed_rows){job->prepared + row * job->prepared_stride, job->prepared_stride,
+                       job->summaries ? job->summaries + row : NULL,
+                       (int32_t)least(job->block_rows, job->x.rows - row)};
+}
+
+static inline bool is_bare_product(const linear_job *job) {
+  return !job->op->bias && !job->op->activation && !job->op->gate && !job->residual.floats;
+}
+
+/* For the tile at `row` and `column`, with room for products of `width` outputs. */
+static inline epilogue epilogue_at(const linear_job *job, int64_t row, int32_t column,
+                                   int64_t width, int thread) {
+  const tolka_linear *op = job->op;
+  epilogue parts = {.output = {row_of(job->output, row) + column, job->output.stride},
+                    .product = {(float *)thread_memory(job->session, thread), width},
+                    .activation = op->activation};
+  if (op->gate) parts.gate = (tile){parts.product.data + job->block_rows * width, width};
+  if (op->bias) parts.bias = floats_of(op->bias) + column;
+  if (op->gate_bias) parts.gate_bias = floats_of(op->gate_bias) + column;
+  if (job->residual.floats)
+    parts.residual = (tile){row_of(job->residual, row) + column, job->residual.stride};
+  return parts;
+}
+
 static void multiply_tile(const void *argument, int32_t task, int thread) {
   const linear_job *job = argument;
   const tolka_linear *op = job->op;
@@ -103,31 +136,36 @@ static void multiply_tile(const void *argument, int32_t task, int thread) {
   int32_t panels = (int32_t)(job->panels * (part + 1) / job->column_tasks) - first;
   int32_t column = first * kernels->panel_width, padded = panels * kernels->panel_width;
   int32_t columns = (int32_t)least(padded, job->output.width - column);
-  packed_rows rows = {job->prepared + row * job->prepared_stride, job->prepared_stride,
-                      job->summaries ? job->summaries + row : NULL,
-                      (int32_t)least(job->block_rows, job->x.rows - row)};
+  packed_rows rows = block_at(job, row);
   void (*multiply)(tile, packed_rows, const tolka_weight *, int32_t, int32_t) =
       job->summaries           ? kernels->multiply_int8
       : takes_int8(op->weight) ? kernels->multiply_int4
                                : kernels->multiply_floats;
 
-  epilogue parts = {.output = {row_of(job->output, row) + column, job->output.stride},
-                    .product = {(float *)thread_memory(job->session, thread), MAX_PANEL},
-                    .activation = op->activation};
-  if (!op->bias && !op->activation && !op->gate && !job->residual.floats && columns == padded) {
+  epilogue parts = epilogue_at(job, row, column, MAX_PANEL, thread);
+  if (is_bare_product(job) && columns == padded) {
     multiply(parts.output, rows, op->weight, first, panels);
     return;
   }
   multiply(parts.product, rows, op->weight, first, panels);
-  if (op->gate) {
-    parts.gate = (tile){parts.product.data + job->block_rows * MAX_PANEL, MAX_PANEL};
-    multiply(parts.gate, rows, op->gate, first, panels);
-  }
-  if (op->bias) parts.bias = floats_of(op->bias) + column;
-  if (op->gate_bias) parts.gate_bias = floats_of(op->gate_bias) + column;
-  if (job->residual.floats)
-    parts.residual = (tile){row_of(job->residual, row) + column, job->residual.stride};
+  if (op->gate) multiply(parts.gate, rows, op->gate, first, panels);
   kernels->finish(&parts, rows.count, columns);
+}
+
+static void multiply_vendor_tile(const void *argument, int32_t task, int thread) {
+  const linear_job *job = argument;
+  const tolka_linear *op = job->op;
+  int64_t row = task / job->column_tasks * (int64_t)job->block_rows;
+  int32_t panel = task % job->column_tasks, width = vendor_panel_width(op->weight);
+  int32_t column = panel * width, columns = (int32_t)least(width, job->output.width - column);
+  packed_rows rows = block_at(job, row);
+  epilogue parts = epilogue_at(job, row, column, padded_floats(width), thread);
+  bool is_bare = is_bare_product(job);
+  if (!multiply_by_vendor(is_bare ? parts.output : parts.product, rows, op->weight, panel) ||
+      (op->gate && !multiply_by_vendor(parts.gate, rows, op->gate, panel)))
+    atomic_store(job->vendor_failed, true);
+  else if (!is_bare)
+    job->session->kernels->finish(&parts, rows.count, columns);
 }
 
 static int32_t choose_block_rows(int32_t rows, const tolka_weight *matrix) {
@@ -159,16 +197,26 @@ tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view o
   /* A multiple of the threads, so that each gets the same share of a small product. */
   job.column_tasks = (int32_t)least(
       job.panels, round_up(divide_up(job.panels, MAX_PANEL / panel), session->threads));
+  int64_t tile_width = MAX_PANEL;
+  void (*multiply)(const void *, int32_t, int) = multiply_tile;
+  atomic_bool vendor_failed = false;
+  if (op->weight->vendor) {
+    job.column_tasks = op->weight->vendor->panel_count;
+    job.vendor_failed = &vendor_failed;
+    tile_width = padded_floats(vendor_panel_width(op->weight));
+    multiply = multiply_vendor_tile;
+  }
   int64_t tasks = divide_up(x.rows, job.block_rows) * job.column_tasks;
   REQUIRE(tasks <= INT32_MAX, "A product of %d rows is too large", x.rows);
-  int64_t work_floats = most(op->weight->depth, 2 * job.block_rows * MAX_PANEL);
+  int64_t work_floats = most(op->weight->depth, 2 * job.block_rows * tile_width);
   TRY(reserve_per_thread(session, work_floats * sizeof(float)));
   TRY(prepare(&job));
   if ((int64_t)x.rows * width < SMALLEST_SHARED_PRODUCT / x.width)
-    for (int32_t task = 0; task < tasks; task++) multiply_tile(&job, task, 0);
+    for (int32_t task = 0; task < tasks; task++) multiply(&job, task, 0);
   else
-    pool_run(session->pool, (int32_t)tasks, multiply_tile, &job);
-  return TOLKA_OK;
+    pool_run(session->pool, (int32_t)tasks, multiply, &job);
+  return vendor_failed ? fail(TOLKA_OUT_OF_MEMORY, "The vendor's library failed to multiply")
+                       : TOLKA_OK;
 }
 
 OP(linear, tolka_linear) {
