@@ -1,0 +1,92 @@
+"""Hatchling, with extras that take a backend's distribution from the same source as Tolka.
+
+An installer resolves `.[mkl]` by the metadata that it asks for before building, so there the extra
+points to the sibling folder. A wheel outlives that folder, so it names the same version instead.
+"""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from hatchling.build import (
+    build_sdist,
+    get_requires_for_build_editable,
+    get_requires_for_build_sdist,
+    get_requires_for_build_wheel,
+)
+from hatchling.builders.wheel import WheelBuilder
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+    "prepare_metadata_for_build_editable",
+    "prepare_metadata_for_build_wheel",
+]
+
+ROOT = Path(__file__).resolve().parents[1]
+_PREFIX = "tolka-backend-"
+
+
+def _in_folder(backend: str) -> str:
+    return f" @ {(ROOT / 'backends' / backend).as_uri()}"
+
+
+def _clone_source() -> str | None:
+    """The URL and commit, if pip made this clone. It deletes the clone, and may cache the wheel."""
+    is_pips = any(re.match(r"pip-(req-build|install|wheel)-", p.name) for p in (ROOT, ROOT.parent))
+    if not (is_pips and (ROOT / ".git").exists()):
+        return None
+    url, commit = (
+        subprocess.check_output(["git", "-C", str(ROOT), *words], text=True).strip()
+        for words in (["config", "remote.origin.url"], ["rev-parse", "HEAD"])
+    )
+    parts = urlsplit(url)
+    if parts.scheme.startswith("http"):  # Credentials stay out of the wheel.
+        url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return f"git+{url if parts.scheme else Path(url).as_uri()}@{commit}"
+
+
+def _builder(locate: Callable[[str], str] | None) -> WheelBuilder:
+    """`locate` gives what follows a backend's name. Without it, that is Tolka's version."""
+    builder = WheelBuilder(str(ROOT))
+    for requirements in builder.metadata.core.optional_dependencies.values():
+        for index, name in enumerate(requirements):
+            if name.startswith(_PREFIX):
+                version = f"=={builder.metadata.version}"
+                requirements[index] += locate(name.removeprefix(_PREFIX)) if locate else version
+    return builder
+
+
+def _build(builder: WheelBuilder, directory: str, version: str) -> str:
+    return Path(next(builder.build(directory=directory, versions=[version]))).name
+
+
+def build_wheel(wheel_directory: str, *_: Any, **__: Any) -> str:
+    source = _clone_source()
+    locate = (lambda backend: f" @ {source}#subdirectory=backends/{backend}") if source else None
+    return _build(_builder(locate), wheel_directory, "standard")
+
+
+def build_editable(wheel_directory: str, *_: Any, **__: Any) -> str:
+    return _build(_builder(_in_folder), wheel_directory, "editable")
+
+
+def prepare_metadata_for_build_wheel(metadata_directory: str, *_: Any, **__: Any) -> str:
+    builder = _builder(_in_folder)
+    folder = Path(metadata_directory, f"{builder.artifact_project_id}.dist-info")
+    folder.mkdir(parents=True, exist_ok=True)
+    content = builder.config.core_metadata_constructor(builder.metadata)
+    (folder / "METADATA").write_text(content, "utf-8")
+    return folder.name
+
+
+prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
