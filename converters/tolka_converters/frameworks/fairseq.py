@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,8 +93,6 @@ class FairseqConverter(Converter):
     No checkpoint needs `unsafe_deserialization`: pickled objects are read as data.
     """
 
-    suffixes = (".pt",)
-
     def __init__(
         self,
         model_path: StrPath,
@@ -115,10 +114,6 @@ class FairseqConverter(Converter):
             user_dir,
         )
 
-    @classmethod
-    def from_flags(cls, source: Any, /, **flags: Any) -> Converter:
-        return cls(source, **{"data_dir": "", **flags})
-
     def read(self) -> Checkpoint:
         return _read(local(self._model_path), self._choices)
 
@@ -130,8 +125,7 @@ def _read(files: ModelFiles, choices: _Choices) -> Checkpoint:
     if not architecture.startswith(_ARCHITECTURES) and not choices.user_dir:
         raise options.unsupported(f"the architecture '{architecture}'")
     options.forbid(*_UNSUPPORTED)
-    source_lang = choices.source_lang or options.get("source_lang", "")
-    target_lang = choices.target_lang or options.get("target_lang", "")
+    source_lang, target_lang = _languages(files, options, choices)
     tensors = state_tensors(saved.get("model"))
     if architecture.startswith("multilingual"):
         tensors = _one_pair(files, tensors, f"{source_lang}-{target_lang}")
@@ -157,6 +151,17 @@ def _read(files: ModelFiles, choices: _Choices) -> Checkpoint:
     framed = not choices.no_default_special_tokens
     start = "</s>" if framed else None
     return model.checkpoint(spec, target, [source], decoder_start=start, add_source_eos=framed)
+
+
+def _languages(files: ModelFiles, options: Settings, choices: _Choices) -> tuple[str, str]:
+    """A training that was given no pair took it from the names of its data files."""
+    names = (local(choices.data_dir) if choices.data_dir else files).names()
+    pairs = {m.groups() for n in names if (m := re.match(r"\w+\.([^.-]+)-([^.-]+)\.", n))}
+    source, target = pairs.pop() if len(pairs) == 1 else ("", "")
+    return (
+        choices.source_lang or options.get("source_lang", source),
+        choices.target_lang or options.get("target_lang", target),
+    )
 
 
 def _plain(value: Any) -> Any:
@@ -193,7 +198,7 @@ def _one_pair(files: ModelFiles, tensors: dict[str, Weight], pair: str) -> dict[
         pairs = sorted({key.split(".")[1] for key in tensors if key.startswith("models.")})
         raise ModelError(
             f"The model '{files.label}' holds the language pairs {', '.join(pairs)}. "
-            "Convert it with one of them as --source_lang and --target_lang."
+            "Convert it with --data_dir, and one of them as --source_lang and --target_lang."
         )
     return found
 
@@ -210,7 +215,8 @@ def _dictionary(
         if not name:
             raise ModelError(
                 f"Found no dict.{language or 'LANGUAGE'}.txt or dict.txt for '{files.label}'. Copy "
-                "the dictionaries beside the checkpoint, or convert it with --data_dir."
+                "the dictionaries beside the checkpoint, or convert it with --data_dir, "
+                "--source_lang and --target_lang."
             )
     tokens = ["<s>", "<blank>", "</s>", "<unk>"]
     for number, line in enumerate(read_lines(files, name), 1):

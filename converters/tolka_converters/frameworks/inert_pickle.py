@@ -46,7 +46,7 @@ class InertUnpickler(pickle.Unpickler):
 
     def __init__(self, file: IO[bytes], known: Mapping[str, Callable[..., Any]]) -> None:
         super().__init__(file, encoding="utf-8", errors="replace")
-        self._known = {
+        self._known: dict[str, Callable[..., Any]] = {
             "collections.OrderedDict": _Dictionary,
             "copy_reg._reconstructor": _reconstruct,
             "copyreg._reconstructor": _reconstruct,

@@ -51,7 +51,6 @@ from tolka_converters.frameworks.finding import (
 from tolka_converters.frameworks.settings import Settings, read_yaml
 
 _CONFIG = "special:model.yml"
-_ACTIVATIONS = {"relu": Activation.RELU, "swish": Activation.SILU, "gelu": Activation.GELU_SIGMOID}
 _UNSUPPORTED = (
     "right-left",
     "transformer-disable-position-embeddings",
@@ -78,20 +77,14 @@ class MarianReader(Reader):
 class MarianConverter(Converter):
     """`vocab_paths` has the source's vocabulary first and the target's last."""
 
-    suffixes = (".npz",)
-
     def __init__(self, model_path: StrPath, vocab_paths: Sequence[StrPath]) -> None:
         self._model_path = model_path
         self._vocab_paths = vocab_paths
 
-    @classmethod
-    def from_flags(cls, source: Any, /, **flags: Any) -> Converter:
-        return cls(source, **{"vocab_paths": (), **flags})
-
     def read(self) -> Checkpoint:
         files, name = file_at(self._model_path)
         if not self._vocab_paths:
-            return MarianReader().read(files)
+            raise ValueError("vocab_paths is empty: give the source's and the target's vocabulary")
         return read_marian(files, name, [file_at(path) for path in self._vocab_paths])
 
 
@@ -164,7 +157,7 @@ class _Marian(Assembly):
             raise settings.unsupported(f"the processing steps {(before, after, top, embedded)}")
         style = Style(
             settings.count("transformer-heads"),
-            settings.choice("transformer-ffn-activation", _ACTIVATIONS, "swish"),
+            _activation(settings),
             pre_norm=bool(before),
             epsilon=1e-6,
         )
@@ -186,6 +179,14 @@ class _Marian(Assembly):
             positions = SinusoidalPositions(max(1, tokens.width // 2 - 1))
         scale = math.sqrt(tokens.width)
         return Embedding(tokens, scale=scale, zero_first=side == "decoder", positions=positions)
+
+
+def _activation(settings: Settings) -> Activation:
+    # Later builds of Marian compute GELU exactly, and earlier ones approximate it.
+    version = [int(number) for number in re.findall(r"\d{1,9}", settings.get("version", ""))[:3]]
+    gelu = Activation.GELU if version > [1, 12, 0] else Activation.GELU_SIGMOID
+    known = {"relu": Activation.RELU, "swish": Activation.SILU, "gelu": gelu}
+    return settings.choice("transformer-ffn-activation", known, "swish")
 
 
 def _names(layer: str, pre_norm: bool) -> LayerNames:

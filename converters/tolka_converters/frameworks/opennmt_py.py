@@ -94,8 +94,6 @@ class OpenNMTPyReader(Reader):
 class OpenNMTPyConverter(Converter):
     """No checkpoint needs `unsafe_deserialization`: pickled objects are read as data."""
 
-    suffixes = (".pt",)
-
     def __init__(self, model_path: StrPath, unsafe_deserialization: bool = False) -> None:
         self._model_path = model_path
 
@@ -120,7 +118,8 @@ def _vocabularies(files: ModelFiles, name: str, saved: Any) -> list[Vocabulary]:
     try:
         sides = dict(saved)
         if isinstance(sides["src"], list):
-            lists = [sides["src"], *sides.get("src_feats", []), sides["tgt"]]
+            listed = sides.get("src_feats", [])
+            lists = [sides["src"], *(fields(listed).values() or listed), sides["tgt"]]
         else:
             features = sorted(key for key in sides if key.startswith("src_feat_"))
             lists = [t for key in ("src", *features) for t in _torchtext_tokens(sides[key])]

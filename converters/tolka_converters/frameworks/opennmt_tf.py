@@ -81,8 +81,6 @@ class OpenNMTTFReader(Reader):
 class OpenNMTTFConverter(Converter):
     """Takes an initialized model of OpenNMT-tf. `from_config` needs no such object."""
 
-    suffixes = (".index",)
-
     def __init__(self, model: Any) -> None:
         self._read: Callable[[], Checkpoint] = partial(_read_live, model)
 
@@ -103,14 +101,20 @@ class OpenNMTTFConverter(Converter):
         return converter
 
     @classmethod
-    def from_flags(cls, source: Any, /, **flags: Any) -> Converter:
-        config = flags.pop("config", None)
+    def from_flags(  # type: ignore[override]
+        cls,
+        source: StrPath | None,
+        /,
+        config: StrPath | None = None,
+        auto_config: bool = False,
+        model_type: str | None = None,
+        src_vocab: StrPath | None = None,
+        tgt_vocab: StrPath | None = None,
+    ) -> Converter:
         values = read_yaml(*file_at(config)).values if config else {}
-        paths = {"source_vocabulary": "src_vocab", "target_vocabulary": "tgt_vocab"}
-        given = {key: flags.pop(flag) for key, flag in paths.items() if flag in flags}
-        values["data"] = {**values.get("data", {}), **given}
-        model = flags.pop("model_type", None)
-        return cls.from_config(values, checkpoint_path=source, model=model, **flags)
+        paths = {"source_vocabulary": src_vocab, "target_vocabulary": tgt_vocab}
+        values["data"] = values.get("data", {}) | {key: path for key, path in paths.items() if path}
+        return cls.from_config(values, auto_config, source, model_type)
 
     def read(self) -> Checkpoint:
         return self._read()
@@ -139,7 +143,8 @@ def _read_configured(
 def _read_live(model: Any) -> Checkpoint:
     import tensorflow as tf
 
-    model.create_variables()
+    if not model.built:
+        model.create_variables()
     with tempfile.TemporaryDirectory() as folder:
         tf.train.Checkpoint(model=model).write(f"{folder}/ckpt")
         contents = {path.name: path.read_bytes() for path in Path(folder).iterdir()}

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
-
-__all__ = ["Settings", "UnsupportedModelError"]
 
 T = TypeVar("T")
 
@@ -33,7 +31,7 @@ class Settings:
         kinds = {bool: (bool, int), int: (int,), float: (int, float)}.get(type(default))
         if not isinstance(value, kinds or type(default)):
             raise self.invalid(key, f"is no {type(default).__name__}")
-        return value  # type: ignore[no-any-return]
+        return cast(T, value)
 
     def section(self, key: str) -> Settings:
         return Settings(self.label, self.get(key, {}))

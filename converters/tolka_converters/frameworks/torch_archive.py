@@ -18,6 +18,8 @@ from tolka.weights import Block, Computed, Encoding, Weight
 from tolka_converters.frameworks.inert_pickle import InertUnpickler, fields
 from tolka_converters.stored import StoredWeight
 
+__all__ = ["load", "state_tensors"]
+
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
 _ENCODINGS: dict[str, Encoding] = {"Float": "float32", "Half": "float16", "BFloat16": "bfloat16"}
 _ITEM_BYTES = {"Float": 4, "Half": 2, "BFloat16": 2, "Double": 8, "Long": 8, "Int": 4, "Short": 2}

@@ -83,7 +83,7 @@ def test_translator(train, positions, options):
     ("positions", "options"),
     [
         ("SinusoidalInterleaved", {}),
-        ("Rotary", {"heads_kv": 1, "head_dim": 12, "mlp_activation_fn": "fused-gated-silu"}),
+        ("Rotary", {"heads_kv": 1, "head_dim": 12, "mlp_activation_fn": "gated-silu"}),
         ("Rotary", {"rope_config": {"rotary_interleave": False, "scaling_type": "llama3"}}),
         ("Rotary", {"rope_config": {"rotary_dim": 4}, "embeddings": {"normalize": True}}),
         ("Rotary", {"parallel_residual": True}),

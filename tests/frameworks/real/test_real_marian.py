@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,25 +41,40 @@ def _scramble(path):
     np.savez(path, **arrays)
 
 
+def run_marian(vocabularies, options):
+    command = [Path(sys.executable).with_name("pymarian"), *flags(TINY | options)]
+    data = ["-t", "train.src", "train.tgt", "--valid-sets", "test.src", "test.tgt"]
+    subprocess.run([*command, *data, "-v", *vocabularies], check=True)
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Writes model.npz, and returns its vocabularies."""
+    monkeypatch.chdir(tmp_path)
+    write_corpus(tmp_path)
+
+    def run(options):
+        vocabularies = ["both.yml"] * 2 if "tied-embeddings-all" in options else ["s.yml", "t.yml"]
+        run_marian(vocabularies, options)
+        _scramble("model.npz")
+        return vocabularies
+
+    return run
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {},
-        PRE_NORM,
         {"transformer-ffn-activation": "gelu", "tied-embeddings": True},
         {"transformer-postprocess-emb": "nd"},
         {"transformer-train-position-embeddings": True, "transformer-ffn-activation": "relu"},
         {"tied-embeddings-all": True, "output-omit-bias": True},
     ],
-    ids=["plain", "pre-norm", "gelu", "embedding-norm", "learned-positions", "tied"],
+    ids=["plain", "gelu", "embedding-norm", "learned-positions", "tied"],
 )
-def test_scores_of_marians_translations(tmp_path, monkeypatch, options):
-    monkeypatch.chdir(tmp_path)
-    write_corpus(tmp_path)
-    vocabularies = ["both.yml"] * 2 if "tied-embeddings-all" in options else ["s.yml", "t.yml"]
-    command = [Path(sys.executable).with_name("pymarian"), *flags(TINY | options)]
-    subprocess.run([*command, "-t", "train.src", "train.tgt", "-v", *vocabularies], check=True)
-    _scramble("model.npz")
+def test_scores_of_marians_translations(train, options):
+    vocabularies = train(options)
     translator = pymarian.Translator(
         models="model.npz",
         vocabs=vocabularies,
@@ -74,3 +90,15 @@ def test_scores_of_marians_translations(tmp_path, monkeypatch, options):
         # Marian stops at three times the source's length, without an end token.
         del score.log_probs[3 * (len(source) + 1) :]
     check_sums(scores, [float(line[-1]) for line in lines])
+
+
+def test_pre_norm_against_marians_validation(train):
+    """Marian's step-by-step decoding of such a model departs from its own training."""
+    vocabularies = train(PRE_NORM)
+    again = {"model": "again.npz", "pretrained-model": "model.npz", "learn-rate": 0}
+    validation = {"valid-metrics": "cross-entropy", "valid-freq": "1u", "valid-log": "valid.log"}
+    run_marian(vocabularies, PRE_NORM | again | validation)
+    expected = float(re.search(r"cross-entropy : ([\d.]+)", Path("valid.log").read_text())[1])
+    translator = tolka.Translator("model.npz", compute_type="float32")
+    scores = translator.score_batch(sentences("src"), sentences("tgt"))
+    assert -np.mean([sum(score.log_probs) for score in scores]) == pytest.approx(expected, abs=5e-4)

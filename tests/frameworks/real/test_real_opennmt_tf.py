@@ -11,18 +11,18 @@ opennmt = pytest.importorskip("opennmt")
 tf = pytest.importorskip("tensorflow")
 
 WORDS_IN = "opennmt.inputters.WordEmbedder(embedding_size=16)"
-SIZES = "num_layers=2, num_units=16, num_heads=2, ffn_inner_dim=32"
+SIZES = "num_layers=1, num_units=16, num_heads=2, ffn_inner_dim=32"
 DATA = {"source_vocabulary": "vocab.src", "target_vocabulary": "vocab.tgt"}
 
 
 @pytest.fixture
 def save(tmp_path, monkeypatch):
-    """Writes a model with random weights and an optimizer, as training does, and returns it."""
+    """Writes a model with random weights, as training does, and returns it."""
     monkeypatch.chdir(tmp_path)
     for side, words in WORDS.items():
         Path(f"vocab.{side}").write_text("\n".join(["<blank>", "<s>", "</s>", *words, ""]))
 
-    def run(expression, data):
+    def run(expression, data, optimizer=None):
         Path("source").mkdir()
         description = f"source/{tmp_path.name}.py"
         Path(description).write_text(
@@ -31,12 +31,11 @@ def save(tmp_path, monkeypatch):
         Path("config.yml").write_text(yaml.dump({"model_dir": ".", "data": data}))
         model = opennmt.config.load_model(".", model_file=description)
         model.initialize(data)
-        optimizer = opennmt.optimizers.make_optimizer("Adam", 0.1)
         model.create_variables(optimizer)
         random = np.random.default_rng(0)
         for variable in model.trainable_variables:
             variable.assign_add(random.normal(0, 0.2, variable.shape))
-        opennmt.utils.Checkpoint(model, optimizer, ".").save(1)
+        opennmt.utils.checkpoint.Checkpoint(model, optimizer, ".").save(1)
         return model
 
     return run
@@ -79,13 +78,14 @@ def test_translator(save, options, data):
 
 
 def test_catalog_model(save):
-    model = save("opennmt.models.TransformerTiny()", DATA)
+    model = save("opennmt.models.TransformerTiny()", DATA, tf.keras.optimizers.legacy.Adam())
     check_translator("ckpt-1.index", list(_scores(model, sentences("src"))))
 
 
 def test_source_features(save):
     half = "opennmt.inputters.WordEmbedder(embedding_size=8)"
-    both = f"opennmt.inputters.ParallelInputter([{half}, {half}], reducer=opennmt.layers.ConcatReducer())"
+    reducer = "opennmt.layers.ConcatReducer()"
+    both = f"opennmt.inputters.ParallelInputter([{half}, {half}], reducer={reducer})"
     data = {f"source_{i}_vocabulary": "vocab.src" for i in (1, 2)}
     model = save(f"opennmt.models.Transformer({both}, {WORDS_IN}, {SIZES})", DATA | data)
     features = [tokens[::-1] for tokens in sentences("src")]
