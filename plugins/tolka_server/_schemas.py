@@ -16,6 +16,8 @@ from tolka.text import TextGenerator
 _BANNED = np.finfo(np.float32).min
 # With free whitespace, a small model may write nothing else until its tokens run out.
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_MAX_VALUES = 2000
+"""The compiler recurses along references, and a chain of many thousands overflows its stack."""
 _SPECIAL = b"\xff"
 """How llguidance marks a token that is not text."""
 
@@ -34,6 +36,8 @@ class Schemas:
         # llguidance takes options from this key, and one of them skips what it cannot enforce.
         if "x-guidance" in schema:
             raise ValueError("The JSON schema's keyword 'x-guidance' is not supported")
+        if _size(schema) > _MAX_VALUES:
+            raise ValueError(f"The JSON schema has over {_MAX_VALUES} values. Simplify it.")
         grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=_LAYOUT)
         limits = LLParserLimits(verbose_errors=False)
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0, limits=limits)
@@ -54,6 +58,19 @@ class Constraint:
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         _check(self._matcher)
         logits[np.unpackbits(bits, count=len(logits), bitorder="little") == 0] = _BANNED
+
+
+def _size(schema: Mapping[str, Any]) -> int:
+    """How many JSON values it holds. The strings and numbers of an `enum` cost little."""
+    count, unseen = 0, list(schema.items())
+    while unseen:
+        key, value = unseen.pop()
+        count += 1
+        if isinstance(value, dict):
+            unseen += value.items()
+        elif isinstance(value, list):
+            unseen += [("", v) for v in value if key != "enum" or isinstance(v, dict | list)]
+    return count
 
 
 def _check(matcher: LLMatcher) -> None:

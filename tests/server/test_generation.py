@@ -1,6 +1,8 @@
 """Completions and chat, through the official client."""
 
 import json
+import select
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
@@ -164,7 +166,8 @@ def test_penalties(client, offline):
 
 
 def test_a_schema_holds_for_a_random_model(client):
-    options = {"model": "chat", "messages": MESSAGES[1:], "n": 8, "seed": 0}
+    options = {"model": "chat", "messages": MESSAGES[1:], "n": 8, "seed": 0, "temperature": 0.9}
+    options["extra_body"] = {"repetition_penalty": 1.2}
     options["response_format"] = enforcing(SCHEMA)
     choices = client.chat.completions.create(**options).choices
     for choice in choices:
@@ -175,6 +178,30 @@ def test_a_schema_holds_for_a_random_model(client):
     with client.chat.completions.stream(**options) as stream:
         streamed = stream.get_final_completion().choices
     assert [c.message.content for c in streamed] == [c.message.content for c in choices]
+
+
+def test_a_long_chain_of_references(client):
+    def ask(length):
+        links = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(length)}
+        schema = {"$ref": "#/$defs/0", "$defs": links | {str(length): {"type": "null"}}}
+        options = {"messages": MESSAGES, "response_format": enforcing(schema)}
+        return client.chat.completions.create(**options, **GREEDY).choices[0].message.content
+
+    with pytest.raises(openai.BadRequestError, match="over 2000 values"):
+        ask(20_000)
+    assert ask(990) == "null"
+
+
+def test_a_schema_opens_no_file_or_url(client, tmp_path):
+    (tmp_path / "schema.json").write_text('{"type": "null"}')
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/schema.json"
+        for place in (url, (tmp_path / "schema.json").as_uri()):
+            with pytest.raises(openai.BadRequestError, match="cannot be enforced"):
+                client.chat.completions.create(
+                    messages=MESSAGES, response_format=enforcing({"$ref": place}), **GREEDY
+                )
+        assert not select.select([listener], [], [], 0)[0]
 
 
 def test_json_object(client):
