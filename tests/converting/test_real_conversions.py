@@ -31,10 +31,10 @@ def test_size(quantization, share, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "seen"), [(hub.GPT2, 700), (hub.SMOL, 280)], ids=["gpt2", "smol"])
-def test_calibrated_int4_keeps_the_perplexity(name, seen, data_file, tmp_path):
+@pytest.mark.parametrize("name", [hub.GPT2, hub.SMOL], ids=["gpt2", "smol"])
+def test_calibrated_int4_keeps_the_perplexity(name, data_file, tmp_path):
     source, lines = hub.hub_folder(name), data_file("news.en").read_text("utf-8").splitlines()
-    (tmp_path / "seen.txt").write_text("\n".join(lines[300:][:seen]), "utf-8")
+    (tmp_path / "seen.txt").write_text("\n".join(lines[300:]), "utf-8")
     tokens = load_tokenizer(read_checkpoint(source)).tokenize("\n".join(lines[:200]))
     converter = tolka.converters.TransformersConverter(source)
     converter.convert(tmp_path / "nearest", quantization="int4")
