@@ -6,7 +6,7 @@ A command just raises: `tolka` turns an exception into one message and a non-zer
 from tolka.commands._input import LineReader, argument_text
 from tolka.commands._options import input_options, model_options, output_options
 from tolka.commands._output import open_output
-from tolka.commands._pipeline import map_lines, progress
+from tolka.commands._pipeline import map_lines, progress, stream_lines
 
 __all__ = [
     "LineReader",
@@ -17,4 +17,5 @@ __all__ = [
     "open_output",
     "output_options",
     "progress",
+    "stream_lines",
 ]

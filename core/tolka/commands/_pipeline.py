@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from tolka.commands._resume import CannotResumeError, PartialOutput, Row
 
 # Enough to sort into batches of like length, and little to lose in an interruption.
 _MAX_LINES = 256
+
+Transform = Callable[[Iterator[tuple[Any, ...]]], Generator[Sequence[str], None, None]]
 
 
 @contextmanager
@@ -47,6 +50,27 @@ def map_lines(
     The function gets the number of the batch's first line, from 1, and a list of lines from each
     reader. `settings` are whatever decides the output: a run resumes only with the same ones.
     """
+    stream_lines(
+        lambda batches: (function(*arguments) for arguments in batches),
+        readers,
+        output_path,
+        resume=resume,
+        settings=settings,
+    )
+
+
+def stream_lines(
+    transform: Transform,
+    readers: Sequence[LineReader],
+    output_path: Path | None = None,
+    *,
+    resume: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """As `map_lines`, for work on several batches at once.
+
+    `transform` is a generator that gets all the batches' arguments, and yields results in order.
+    """
     target = replaceable(output_path, readers)
     if resume and not target:
         raise click.UsageError("--resume needs -o with the name of a file.")
@@ -54,19 +78,25 @@ def map_lines(
     if target is None:
         # On a terminal, the lines themselves show the progress.
         shown = not sys.stdout.isatty()
-        with open_output(output_path) as write, progress(total, "lines", shown=shown) as advance:
-            done = 0
-            for rows in _batches(readers):
-                write(_apply(function, done, rows))
-                done += len(rows)
+        with (
+            open_output(output_path) as write,
+            progress(total, "lines", shown=shown) as advance,
+            closing(_transformed(transform, _batches(readers), lambda: 0)) as results,
+        ):
+            for rows, text in results:
+                write(text)
                 advance(len(rows))
         return
     output = PartialOutput(target, settings or {}, resume)
     try:
-        with progress(total, "lines") as advance:
+        remaining = output.remaining(_batches(readers))
+        with (
+            progress(total, "lines") as advance,
+            closing(_transformed(transform, remaining, lambda: output.lines)) as results,
+        ):
             done = 0
-            for rows in output.remaining(_batches(readers)):
-                output.append(rows, _apply(function, output.lines, rows))
+            for rows, text in results:
+                output.append(rows, text)
                 advance(output.lines - done)
                 done = output.lines
         output.finish()
@@ -78,8 +108,23 @@ def map_lines(
         raise
 
 
-def _apply(function: Callable[..., Sequence[str]], done: int, rows: Sequence[Row]) -> str:
-    return "".join(f"{item}\n" for item in function(done + 1, *map(list, zip(*rows, strict=True))))
+def _transformed(
+    transform: Transform, batches: Iterator[list[Row]], skipped: Callable[[], int]
+) -> Generator[tuple[list[Row], str], None, None]:
+    """Each batch with its output. The lines `skipped` are known once the first batch is read."""
+    unanswered: deque[list[Row]] = deque()
+
+    def arguments() -> Iterator[tuple[Any, ...]]:
+        first = 0
+        for rows in batches:
+            first = first or skipped() + 1
+            unanswered.append(rows)
+            yield first, *map(list, zip(*rows, strict=True))
+            first += len(rows)
+
+    with closing(transform(arguments())) as results:
+        for items in results:
+            yield unanswered.popleft(), "".join(f"{item}\n" for item in items)
 
 
 def _count(readers: Sequence[LineReader]) -> int | None:
