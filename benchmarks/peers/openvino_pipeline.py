@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ __all__ = ["Generator", "prepare"]
 
 class Generator:
     def __init__(self, path: str, *, intra_threads: int, **_: Any) -> None:
+        # Without this module, OpenVINO reports no usage statistics.
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
         import openvino_genai
 
