@@ -29,12 +29,15 @@ from tolka.weights import constant, rotate
 from tolka_converters.quantization import gptq, rounding
 
 
-def test_gptq_is_the_published_algorithm():
+def test_gptq_is_the_published_algorithm(monkeypatch):
     """The paper updates all later columns after each one, through the inverse Hessian."""
     random = np.random.default_rng(0)
     x = (random.normal(size=(500, 20)) @ random.normal(size=(20, 100))).astype(np.float32)
     weight = constant("w", random.normal(size=(30, 100)))
-    found = gptq.quantize(weight, gptq.error_feedback([x[:200], x[200:]]))
+    feedback = gptq.error_feedback([x[:200], x[200:]])
+    searched = gptq.quantize(weight, feedback)
+    monkeypatch.setattr(gptq, "_TRIMS", [(0, 0)])
+    found = gptq.quantize(weight, feedback)
 
     rest, hessian = rotate(weight.array()).astype(float), rotate(x).T.astype(float) @ rotate(x)
     hessian += 0.02 * hessian.diagonal().mean() * np.eye(128)
@@ -48,8 +51,10 @@ def test_gptq_is_the_published_algorithm():
     assert np.isclose(found.stored_values(), expected, atol=1e-4).mean() > 0.9
 
     (nearest,) = rounding.encode(weight, "int4")
-    losses = [error(x @ block.decode().T, x @ weight.array().T) for block in (found, nearest)]
-    assert losses[0] < 0.6 * losses[1]
+    losses = [
+        error(x @ block.decode().T, x @ weight.array().T) for block in (searched, found, nearest)
+    ]
+    assert losses[0] < losses[1] < 0.6 * losses[2]
 
 
 @pytest.mark.parametrize("kind", ["llama", "t5"])

@@ -16,6 +16,8 @@ from tolka_converters.quantization.rounding import (
 )
 
 _DAMPING = 0.02
+_TRIMS = ((0.0, 0.0), (0.025, 0.0), (0.0, 0.025), (0.025, 0.025), (0.012, 0.012))
+"""The shares of a group's range that its grid may leave out, below and above."""
 _SAMPLES_AT_ONCE = 32
 
 
@@ -47,11 +49,28 @@ def quantize(weight: Weight, feedback: Floats) -> Block:
         group = slice(start, start + INT4_GROUP)
         carried = feedback[group, :start] @ errors[:start]
         expected = errors[group] + np.linalg.inv(feedback[group, group]) @ carried
-        scales, offsets = int4_grid(expected.min(axis=0), expected.max(axis=0))
-        grids.append((scales, offsets))
-        for k in range(start, start + INT4_GROUP):
-            target = errors[k] + carried[k - start] + feedback[k, start:k] @ errors[start:k]
-            levels[k] = chosen = int4_levels(target, scales, offsets)
-            errors[k] -= chosen * scales + offsets
+        levels[group], errors[group], *grid = _round_group(
+            errors[group], carried, feedback[group, group], expected
+        )
+        grids.append(grid)
     scales, offsets = (np.stack(terms, axis=1) for terms in zip(*grids, strict=True))
     return Block(pack_int4(levels.T), "int4", scales, offsets, weight.shape[1])
+
+
+def _round_group(
+    values: Floats, carried: Floats, feedback: Floats, expected: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Levels, errors, scales and offsets, on whichever of several grids loses least in each row."""
+    lowest, highest = expected.min(axis=0), expected.max(axis=0)
+    trims = np.array(_TRIMS, np.float32).T[..., None] * (highest - lowest)
+    scales, offsets = int4_grid(lowest + trims[0], highest - trims[1])
+    levels, errors = np.empty((2, len(values), *scales.shape), np.float32)
+    losses = np.zeros_like(scales)
+    for k, column in enumerate(values):
+        target = column + carried[k] + np.tensordot(feedback[k, :k], errors[:k], 1)
+        levels[k] = int4_levels(target, scales, offsets)
+        rounded = levels[k] * scales + offsets
+        errors[k] = column - rounded
+        losses += np.square(target - rounded)
+    best, rows = losses.argmin(axis=0), np.arange(values.shape[1])
+    return levels[:, best, rows], errors[:, best, rows], scales[best, rows], offsets[best, rows]
