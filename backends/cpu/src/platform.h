@@ -5,6 +5,8 @@
 #include "common.h"
 
 #ifdef _WIN32
+/* The ABI's header is also read by cffi, so it declares the entry point without this. */
+#pragma clang diagnostic ignored "-Wdll-attribute-on-redeclaration"
 #define TOLKA_EXPORT __declspec(dllexport)
 /* Each of the system's locks is one pointer, which keeps windows.h and its macros out of here. */
 typedef void *system_mutex, *system_condition, *once_guard;
