@@ -4,6 +4,7 @@ import os
 
 import click
 
+from benchmarks.backends import backends
 from benchmarks.chart import chart
 from benchmarks.compare import compare
 from benchmarks.quality import quality
@@ -11,4 +12,6 @@ from benchmarks.serving import serving
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-click.Group(commands=[chart, compare, quality, serving], context_settings={"show_default": True})()
+click.Group(
+    commands=[backends, chart, compare, quality, serving], context_settings={"show_default": True}
+)()
