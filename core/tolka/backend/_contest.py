@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import platform
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -24,6 +25,9 @@ _ROWS = (1, 16, 128)
 _WIDTH, _INNER_WIDTH, _LAYERS = 512, 2048, 4
 _ROUNDS = 5
 _CLEAR_GAIN = 1.15
+# A thread's own clock leaves out the time that a busy machine gives to others. Windows's is too
+# coarse, and Accelerate may work on other threads.
+_clock = time.thread_time if sys.platform == "linux" else time.perf_counter
 
 
 def clear_gain(challenger: Backend, incumbent: Backend, compute_type: str) -> float | None:
@@ -50,9 +54,9 @@ def clear_gain(challenger: Backend, incumbent: Backend, compute_type: str) -> fl
 
 
 def _seconds(call: Callable[[], None]) -> float:
-    start = time.perf_counter()
+    start = _clock()
     call()
-    return time.perf_counter() - start
+    return _clock() - start
 
 
 def _feed_forward_layers() -> Program:

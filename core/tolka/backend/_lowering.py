@@ -18,8 +18,8 @@ from tolka.weights import Weight
 
 
 @cache
-def _c_name(op_type: type) -> str:
-    return re.sub(r"(?<!^)(?=[A-Z])", "_", op_type.__name__).lower()
+def _c_name(class_name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
 
 
 @cache
@@ -69,12 +69,13 @@ class LoweredProgram:
         return self._owned[-1]
 
     def _op(self, op: ops.Op) -> dict[str, Any]:
-        name = _c_name(type(op))
+        name = _c_name(type(op).__name__)
         body = self._callback(op) if isinstance(op, ops.Callback) else self._fields(op)
         return {"kind": constant("tolka_op_kind", f"TOLKA_OP_{name}"), name: body}
 
     def _fields(self, item: object) -> dict[str, Any]:
-        present = ((name, getattr(item, name)) for name in _field_names(type(item)))
+        dataclass: type = type(item)
+        present = ((name, getattr(item, name)) for name in _field_names(dataclass))
         return {name: self._lower(field) for name, field in present if field is not None}
 
     def _lower(self, field: Any) -> Any:
