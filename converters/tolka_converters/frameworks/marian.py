@@ -89,7 +89,12 @@ class MarianConverter(Converter):
 
 
 def _models(files: ModelFiles) -> list[str]:
-    return [name for name in candidates(files, "*.npz") if not name.endswith(".optimizer.npz")]
+    def has_config(name: str) -> bool:
+        with _archive(files, name) as archive:
+            return f"{_CONFIG}.npy" in archive.namelist()
+
+    names = [name for name in candidates(files, "*.npz") if not name.endswith(".optimizer.npz")]
+    return list(filter(has_config, names))
 
 
 def _vocabularies(files: ModelFiles, model: str) -> list[str]:

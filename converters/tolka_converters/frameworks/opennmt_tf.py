@@ -149,7 +149,7 @@ def _read_live(model: Any) -> Checkpoint:
         tf.train.Checkpoint(model=model).write(f"{folder}/ckpt")
         contents = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
     source, files = model.features_inputter, ModelFiles(type(model).__name__, contents=contents)
-    inputters = source.get_leaf_inputters()
+    inputters = getattr(source, "inputters", [source])
     data = {f"source_{i}_vocabulary": each.vocabulary_file for i, each in enumerate(inputters, 1)}
     data["target_vocabulary"] = (model.labels_inputter or source).vocabulary_file
     data["source_sequence_controls"] = {
