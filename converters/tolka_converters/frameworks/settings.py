@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import yaml
 
@@ -25,13 +25,13 @@ class Settings:
         self.label = label
         self.values = {key: value for key, value in values.items() if value is not None}
 
-    def get(self, key: str, default: T) -> T:
+    def get(self, key: str, default: Any) -> Any:
         """The value, which must be of the default's kind."""
         value = self.values.get(key, default)
         kinds = {bool: (bool, int), int: (int,), float: (int, float)}.get(type(default))
         if not isinstance(value, kinds or type(default)):
             raise self.invalid(key, f"is no {type(default).__name__}")
-        return cast(T, value)
+        return value
 
     def section(self, key: str) -> Settings:
         return Settings(self.label, self.get(key, {}))
@@ -39,7 +39,7 @@ class Settings:
     def count(self, key: str, default: int = 0) -> int:
         if (value := self.get(key, default)) < 1:
             raise self.invalid(key, "is not a positive count")
-        return value
+        return int(value)
 
     def choice(self, key: str, options: Mapping[Any, T], default: Any) -> T:
         value = self.values.get(key, default)
