@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,16 @@ from tolka._cli.options import (
     tokenized_options,
     translation_options,
 )
-from tolka.commands import LineReader, input_options, map_lines, model_options, output_options
+from tolka.commands import (
+    LineReader,
+    input_options,
+    map_lines,
+    model_options,
+    output_options,
+    stream_lines,
+)
 from tolka.commands._options import INPUT_FILE
+from tolka.plugin import registry
 
 _TOKEN_API_NAMES = {
     "max_tokens": "max_decoding_length",
@@ -43,6 +52,12 @@ Translate = Callable[[list[str], list[str] | None], Sequence[Sequence[Any]]]
 @batch_options
 @model_options
 @draft_option
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT or auto.")
+@click.option(
+    "--ray-workers",
+    type=click.IntRange(1),
+    help="Copies of the model on the cluster.  [default: as many as fit]",
+)
 def translate(
     model: str,
     text: tuple[str, ...],
@@ -58,8 +73,12 @@ def translate(
     options: dict[str, Any],
     batching: dict[str, Any],
     model_options: dict[str, Any],
+    ray: str | None,
+    ray_workers: int | None,
 ) -> None:
     """Translate each TEXT, or each line of the input."""
+    if ray_workers and ray is None:
+        raise click.UsageError("--ray-workers needs --ray.")
     readers = [LineReader(input_path, encoding, text)]
     readers += [LineReader(target_prefix, encoding)] if target_prefix else []
     if (count := options.get("num_hypotheses", 1)) > 1 and not _samples(options):
@@ -70,10 +89,34 @@ def translate(
         models.refuse_with_tokens(
             languages=languages, tokenizer=tokenizer, split_sentences=options.get("split_sentences")
         )
-        candidates = _on_tokens(models.load_token_model(model, model_options), options | batching)
+    settings = {"model": model, "compute_type": model_options["compute_type"]}
+    settings |= {"tokenizer": tokenizer, "tokenized": tokenized, "with_score": with_score}
+    settings |= languages | options
+    load = partial(_line_translator, tokenized, with_score, languages | options | batching)
+    loading = {"model": model, "tokenizer": tokenizer, **model_options}
+    if ray is None:
+        map_lines(load(**loading), readers, output_path, resume=resume, settings=settings)
+    elif cluster := registry().exports.get("clusters.ray"):
+        transform = partial(cluster.get(), ray, ray_workers, load, loading)
+        stream_lines(transform, readers, output_path, resume=resume, settings=settings)
     else:
-        loaded = models.load_text_model(model, tokenizer, model_options)
-        candidates = _on_text(loaded, languages | options | batching)
+        raise ImportError("The plugin for --ray did not load. `tolka info` says why.")
+
+
+def _line_translator(
+    tokenized: bool,
+    with_score: bool,
+    options: dict[str, Any],
+    *,
+    model: str,
+    tokenizer: str | None,
+    **model_options: Any,
+) -> Callable[..., list[str]]:
+    """Load the model, here or on a cluster's worker, and give the function for `map_lines`."""
+    if tokenized:
+        candidates = _on_tokens(models.load_token_model(model, model_options), options)
+    else:
+        candidates = _on_text(models.load_text_model(model, tokenizer, model_options), options)
     # Bad options should not wait for the first line of input.
     candidates([], None)
 
@@ -85,12 +128,10 @@ def translate(
                 logging.getLogger("tolka").warning(message, number)
             for each in found:
                 written.append(f"{each.score:.6f} ||| " * with_score + models.one_line(each.text))
-            written += [""] * (count - len(found))
+            written += [""] * (options.get("num_hypotheses", 1) - len(found))
         return written
 
-    settings = {"model": model, "compute_type": model_options["compute_type"]}
-    settings |= {"tokenizer": tokenizer, "tokenized": tokenized, "with_score": with_score}
-    map_lines(outputs, readers, output_path, resume=resume, settings=settings | languages | options)
+    return outputs
 
 
 def _samples(options: dict[str, Any]) -> bool:
