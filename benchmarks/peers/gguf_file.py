@@ -60,6 +60,7 @@ def _add_settings(writer: Any, model: Model) -> None:
         raise ValueError("llama.cpp and OpenVINO are compared on Llama models only")
     layer = stack.layers[0]
     assert layer.attention.rotary
+    writer.add_name(checkpoint.files.label)
     writer.add_block_count(len(stack.layers))
     writer.add_context_length(checkpoint.config["max_position_embeddings"])
     writer.add_embedding_length(stack.width)
@@ -73,11 +74,12 @@ def _add_settings(writer: Any, model: Model) -> None:
     writer.add_layer_norm_rms_eps(stack.norm.epsilon)
     writer.add_rope_freq_base(layer.attention.rotary.base)
     writer.add_rope_dimension_count(layer.attention.head_width)
-    merges = checkpoint.files.read_json("tokenizer.json")["model"]["merges"]
+    tokenizer = checkpoint.files.read_json("tokenizer.json")
+    merges, special = tokenizer["model"]["merges"], {t["id"] for t in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(list(vocabulary.tokens))
-    writer.add_token_types([1] * len(vocabulary))
+    writer.add_token_types([3 if i in special else 1 for i in range(len(vocabulary))])
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(vocabulary.find(vocabulary.bos))
     writer.add_eos_token_id(vocabulary.find(vocabulary.eos))
@@ -92,7 +94,7 @@ def _add_tensors(writer: Any, model: Model, kind: str) -> None:
     weights = dict(model.checkpoint.weights.items())
     if weights["head.weight"] is weights["decoder.embedding.tokens.weight"]:
         del weights["head.weight"]
-    for canonical, weight in weights.items():
+    for canonical, weight in sorted(weights.items()):
         name, values = canonical, weight.array()
         for ours, theirs in _NAMES.items():
             name = name.replace(ours, theirs)
