@@ -34,8 +34,16 @@ def main(folder, *arguments):
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
     }
     files = [str(TESTS / name) for name in SELECTION]
-    # Emulated AVX-512 is a library of its own, without sanitizers.
-    command = [sys.executable, "-m", "pytest", "--capture=sys", "-k", "not AVX512", *files]
+    # Emulated instruction sets are in a library of their own, without sanitizers.
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--capture=sys",
+        "-k",
+        "not (AVX512 or AVX_VNNI or AMX)",
+        *files,
+    ]
     return subprocess.call([*command, *arguments], env=environment)
 
 
