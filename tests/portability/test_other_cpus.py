@@ -107,7 +107,11 @@ def test_arm_translates(on_arm, compute_type):
 
 @pytest.mark.parametrize(
     ("cpu", "forced", "best"),
-    [("Nehalem", "", "GENERIC"), ("SandyBridge", "AVX", "GENERIC"), ("Haswell", "", "AVX2")],
+    [
+        ("Nehalem", "", "GENERIC"),
+        pytest.param("SandyBridge", "AVX", "GENERIC", marks=pytest.mark.slow),
+        ("Haswell", "", "AVX2"),
+    ],
 )
 def test_an_older_x86_cpu_runs_the_installed_library(cpu, forced, best):
     need("qemu-x86_64")
