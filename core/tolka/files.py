@@ -120,7 +120,7 @@ def locate(model: str | os.PathLike[str], patterns: Iterable[str]) -> ModelFiles
 
 def _download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
-    from tqdm import tqdm
+    from tqdm.auto import tqdm
 
     class Progress(tqdm):  # type: ignore[type-arg]
         """Shown only on a terminal, and only once the wait is long enough to notice."""

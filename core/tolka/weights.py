@@ -77,7 +77,7 @@ def _hadamard() -> NDArray[np.float64]:
     matrix = np.ones((1, 1))
     while len(matrix) < ROTATION_BLOCK:
         matrix = np.block([[matrix, matrix], [matrix, -matrix]])
-    return matrix / math.sqrt(ROTATION_BLOCK)
+    return np.asarray(matrix / math.sqrt(ROTATION_BLOCK))
 
 
 def rotate(rows: NDArray[Any]) -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class Trial:
             f"{cache.name}.slots": slots,
         }
         all_new = self.given(offsets_of(entries), layer.row_offsets.rows)
-        filling = CacheLayer(**vars(layer) | {"row_offsets": all_new})
+        filling = replace(layer, row_offsets=all_new)
         self.builder.store(*self.keys_and_values(sum(entries), heads * head_width), filling)
         return layer
 

@@ -74,9 +74,8 @@ class _Inbox:
         return len(self._tokens)
 
     def put(self, step: GenerationStepResult) -> bool:
-        self._tokens.append(
-            (step.token, self._log_probs and self._log_probs.of(step), step.is_last)
-        )
+        log_prob = self._log_probs.of(step) if self._log_probs else None
+        self._tokens.append((step.token, log_prob, step.is_last))
         if wake := self.wake:
             self.wake = None
             wake()
