@@ -26,7 +26,11 @@ def build(monkeypatch, compiler, library, *arguments):
     ("target", "magic", "names"),
     [
         ("aarch64-macos", b"\xcf\xfa\xed\xfe\x0c\0\0\x01", [b"NEON_I8MM", b"NEON_DOTPROD"]),
-        ("x86_64-windows-gnu", b"MZ", [b"AVX512_VNNI", b"AMX kernels", b"KERNEL32.dll"]),
+        # zig first compiles MinGW's runtime.
+        pytest.param(
+            *("x86_64-windows-gnu", b"MZ", [b"AVX512_VNNI", b"AMX kernels", b"KERNEL32.dll"]),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["macos", "windows"],
 )
