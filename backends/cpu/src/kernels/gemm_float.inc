@@ -25,16 +25,15 @@ INLINE void float_tile(const int rows, const tolka_encoding encoding, tile outpu
 
 INLINE void multiply_encoded(const tolka_encoding encoding, tile output, packed_rows rows,
                              const tolka_weight *matrix, int32_t first_panel, int32_t panels) {
-  int32_t tiles = (int32_t)divide_up(rows.count, FLOAT_TILE_ROWS);
+  tiling plan =
+      tiling_for(rows.count, FLOAT_TILE_ROWS, matrix->panel_bytes, PANEL * item_bytes(encoding));
   for (int64_t p = first_panel; p < first_panel + panels; p++, output.data += PANEL) {
     const char *panel = matrix->data + p * matrix->panel_bytes;
     const float *scales = encoding == TOLKA_INT16 ? matrix->scales + p * PANEL : NULL;
-    /* Tiles of nearly equal height: a last one of a row or two would be bound by latency. */
-    for (int32_t t = 0, row = 0, height; t < tiles; t++, row += height) {
-      height = (rows.count - row) / (tiles - t);
+    for (int32_t t = 0, row = 0, height; t < plan.tiles; t++, row += height) {
+      height = plan.height + (t < plan.taller);
       tile part = {output.data + row * output.stride, output.stride};
-      prefetcher ahead =
-          prefetcher_for(panel, matrix->panel_bytes, PANEL * item_bytes(encoding), t, tiles);
+      prefetcher ahead = prefetcher_for(panel, plan, t);
       WITH_CONSTANT_ROWS(height, FLOAT_TILE_ROWS, float_tile, encoding, part,
                          rows.data + row * rows.stride, rows.stride, panel, matrix->depth, scales,
                          ahead)

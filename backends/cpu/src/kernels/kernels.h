@@ -11,7 +11,8 @@
 enum {
   MAX_LANES = 16,
   MAX_PANEL = 64,
-  QUAD = 4, /* int8 products are summed four at a time. */
+  STREAMED_ROWS = 2, /* Products of so few rows are fastest on long runs of panels. */
+  QUAD = 4,          /* int8 products are summed four at a time. */
   INT4_GROUP_BYTES = TOLKA_INT4_GROUP / 2 + 2 * 2, /* With its scale and offset. */
   KEY_TILE = 2 * MAX_LANES
 };
@@ -32,7 +33,7 @@ struct tolka_weight {
   int32_t depth; /* The columns, with padding. */
   int64_t panel_bytes, bytes;
   char *data;
-  float *scales; /* Of integer matrices, per output. */
+  float *scales;                /* Of integer matrices, per output. */
   struct vendor_matrix *vendor; /* Where a vendor's library multiplies it, or NULL. */
 };
 

@@ -11,6 +11,8 @@ enum {
   MOST_BLOCK_ROWS = 256,
   /* Tiles of every instruction set divide this. */
   BLOCK_ROW_MULTIPLE = 12,
+  STREAMED_TASK_BYTES = 512 << 10,
+  MOST_TASK_COLUMNS = 1024,
   /* Products below this many multiplications are over before another thread could join in. */
   SMALLEST_SHARED_PRODUCT = 1 << 16
 };
@@ -23,7 +25,7 @@ typedef struct {
   int64_t prepared_stride;
   row_summary *summaries;
   spill *spills;
-  int32_t block_rows, panels, column_tasks;
+  int32_t block_rows, panels, column_tasks, tile_width;
   atomic_bool *vendor_failed;
 } linear_job;
 
@@ -111,9 +113,9 @@ static inline bool is_bare_product(const linear_job *job) {
   return !job->op->bias && !job->op->activation && !job->op->gate && !job->residual.floats;
 }
 
-/* For the tile at `row` and `column`, with room for products of `width` outputs. */
-static inline epilogue epilogue_at(const linear_job *job, int64_t row, int32_t column,
-                                   int64_t width, int thread) {
+/* For the tile at `row` and `column`. */
+static inline epilogue epilogue_at(const linear_job *job, int64_t row, int32_t column, int thread) {
+  int64_t width = job->tile_width;
   const tolka_linear *op = job->op;
   epilogue parts = {.output = {row_of(job->output, row) + column, job->output.stride},
                     .product = {(float *)thread_memory(job->session, thread), width},
@@ -142,7 +144,7 @@ static void multiply_tile(const void *argument, int32_t task, int thread) {
       : takes_int8(op->weight) ? kernels->multiply_int4
                                : kernels->multiply_floats;
 
-  epilogue parts = epilogue_at(job, row, column, MAX_PANEL, thread);
+  epilogue parts = epilogue_at(job, row, column, thread);
   if (is_bare_product(job) && columns == padded) {
     multiply(parts.output, rows, op->weight, first, panels);
     return;
@@ -159,7 +161,7 @@ static void multiply_vendor_tile(const void *argument, int32_t task, int thread)
   int32_t panel = task % job->column_tasks, width = vendor_panel_width(op->weight);
   int32_t column = panel * width, columns = (int32_t)least(width, job->output.width - column);
   packed_rows rows = block_at(job, row);
-  epilogue parts = epilogue_at(job, row, column, padded_floats(width), thread);
+  epilogue parts = epilogue_at(job, row, column, thread);
   bool is_bare = is_bare_product(job);
   if (!multiply_by_vendor(is_bare ? parts.output : parts.product, rows, op->weight, panel) ||
       (op->gate && !multiply_by_vendor(parts.gate, rows, op->gate, panel)))
@@ -194,21 +196,25 @@ tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view o
                     residual,
                     .block_rows = choose_block_rows(x.rows, op->weight),
                     .panels = (int32_t)divide_up(width, panel)};
+  int64_t task_panels = MAX_PANEL / panel;
+  if (x.rows <= STREAMED_ROWS)
+    task_panels =
+        clamp(STREAMED_TASK_BYTES / op->weight->panel_bytes, 2, MOST_TASK_COLUMNS / panel);
+  job.tile_width = (int32_t)task_panels * panel;
   /* A multiple of the threads, so that each gets the same share of a small product. */
-  job.column_tasks = (int32_t)least(
-      job.panels, round_up(divide_up(job.panels, MAX_PANEL / panel), session->threads));
-  int64_t tile_width = MAX_PANEL;
+  job.column_tasks =
+      (int32_t)least(job.panels, round_up(divide_up(job.panels, task_panels), session->threads));
   void (*multiply)(const void *, int32_t, int) = multiply_tile;
   atomic_bool vendor_failed = false;
   if (op->weight->vendor) {
     job.column_tasks = op->weight->vendor->panel_count;
     job.vendor_failed = &vendor_failed;
-    tile_width = padded_floats(vendor_panel_width(op->weight));
+    job.tile_width = (int32_t)padded_floats(vendor_panel_width(op->weight));
     multiply = multiply_vendor_tile;
   }
   int64_t tasks = divide_up(x.rows, job.block_rows) * job.column_tasks;
   REQUIRE(tasks <= INT32_MAX, "A product of %d rows is too large", x.rows);
-  int64_t work_floats = most(op->weight->depth, 2 * job.block_rows * tile_width);
+  int64_t work_floats = most(op->weight->depth, 2 * job.block_rows * job.tile_width);
   TRY(reserve_per_thread(session, work_floats * sizeof(float)));
   TRY(prepare(&job));
   if ((int64_t)x.rows * width < SMALLEST_SHARED_PRODUCT / x.width)
