@@ -47,7 +47,10 @@ void destroy_session(tolka_session *session) {
   free(session);
 }
 
-tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width, int32_t pages) {
+tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width,
+                           tolka_encoding encoding, int32_t pages) {
+  REQUIRE(encoding == TOLKA_FLOAT32 || encoding == TOLKA_FLOAT16,
+          "A cache holds float32 or float16");
   REQUIRE(number > 0 && number <= MAX_CACHES && width > 0 && pages <= INT32_MAX / TOLKA_PAGE_SLOTS,
           "Cache %d cannot have %d pages of width %d", number, pages, width);
   if (number > session->cache_count) {
@@ -57,18 +60,22 @@ tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width
     while (session->cache_count < number) caches[session->cache_count++] = (kv_cache){0};
   }
   kv_cache *cache = &session->caches[number - 1];
-  REQUIRE(!cache->page_count || cache->width == width, "A cache cannot change its width");
+  REQUIRE(!cache->page_count || (cache->width == width && cache->encoding == encoding),
+          "A cache cannot change its slots");
+  cache->encoding = encoding;
   cache->width = width;
   if (pages > cache->capacity) {
     size_t bytes = 2 * (size_t)pages * sizeof *cache->pages;
-    float **table = realloc(cache->pages, bytes);
+    char **table = realloc(cache->pages, bytes);
     if (!table) return out_of_memory(bytes);
     cache->pages = table;
     cache->capacity = 2 * pages;
   }
   for (; cache->page_count < pages; cache->page_count++) {
     void *page;
-    TRY(heap_allocate(&session->pages, (size_t)width * TOLKA_PAGE_SLOTS * sizeof(float), &page));
+    /* With room for a whole vector to be read at the end of the last float16 head. */
+    size_t bytes = (size_t)width * TOLKA_PAGE_SLOTS * item_bytes(encoding) + 2 * MAX_LANES;
+    TRY(heap_allocate(&session->pages, bytes, &page));
     cache->pages[cache->page_count] = page;
   }
   return TOLKA_OK;

@@ -15,8 +15,9 @@ struct tolka_model {
 
 /* In a page, each layer's part lies as [head][keys, values][slot][column]. */
 typedef struct {
-  float **pages;
+  char **pages;
   int32_t page_count, capacity, width;
+  tolka_encoding encoding;
 } kv_cache;
 
 struct tolka_session {
@@ -38,7 +39,8 @@ tolka_status create_model(int32_t device_index, tolka_model **model);
 void destroy_model(tolka_model *model);
 tolka_status create_session(tolka_model *model, int32_t threads, tolka_session **session);
 void destroy_session(tolka_session *session);
-tolka_status reserve_cache(tolka_session *session, int32_t cache, int32_t width, int32_t pages);
+tolka_status reserve_cache(tolka_session *session, int32_t cache, int32_t width,
+                           tolka_encoding encoding, int32_t pages);
 
 tolka_status reserve_per_thread(tolka_session *session, size_t bytes);
 

@@ -6,11 +6,6 @@
 /* Deeper int8 products could overflow their 32-bit sums. */
 enum { MAX_INT8_DEPTH = 1 << 16 };
 static const float FLOAT16_LIMIT = 65520, BFLOAT16_LIMIT = 0x1.ffp127f;
-static const int ITEM_BYTES[] = {[TOLKA_FLOAT32] = 4,
-                                 [TOLKA_FLOAT16] = 2,
-                                 [TOLKA_BFLOAT16] = 2,
-                                 [TOLKA_INT16] = 2,
-                                 [TOLKA_INT8] = 1};
 
 static tolka_status check_layout(const tolka_weight_layout *layout) {
   tolka_encoding encoding = layout->encoding;
@@ -33,7 +28,7 @@ tolka_status create_weight(tolka_session *session, const tolka_weight_layout *la
   int32_t panel = layout->packed ? session->kernels->panel_width : 1;
   int64_t depth = round_up(layout->columns, encoding >= TOLKA_INT8 ? TOLKA_ROTATION_BLOCK : 1);
   int64_t row_bytes = encoding == TOLKA_INT4 ? depth / TOLKA_INT4_GROUP * INT4_GROUP_BYTES
-                                             : depth * ITEM_BYTES[encoding];
+                                             : depth * item_bytes(encoding);
   int64_t rows = round_up(layout->rows, panel);
   bool is_scaled = encoding == TOLKA_INT8 || encoding == TOLKA_INT16;
   size_t size = 0;
@@ -62,7 +57,7 @@ typedef struct {
 } packed_row;
 
 static packed_row locate_row(const kernel_table *kernels, const tolka_weight *matrix, int32_t row) {
-  int item = ITEM_BYTES[matrix->layout.encoding], unit = item == 1 ? QUAD : item;
+  int item = item_bytes(matrix->layout.encoding), unit = item == 1 ? QUAD : item;
   int32_t panel = kernels->panel_width;
   return (packed_row){matrix->data + row / panel * matrix->panel_bytes + row % panel * unit,
                       panel * unit, (int64_t)matrix->depth * item / unit, unit};
@@ -86,14 +81,6 @@ static uint32_t drop_bits_to_nearest_even(uint32_t bits, int count) {
   return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
 
-static uint16_t to_float16(float value) {
-  float size = fabsf(value);
-  /* Beside 0.5, a float's last bit is worth float16's smallest number. */
-  uint32_t half = size < 0x1p-14f ? bits_of(size + 0.5f) - bits_of(0.5f)
-                                  : drop_bits_to_nearest_even(bits_of(size * 0x1p-112f), 13);
-  return (uint16_t)(half | (bits_of(value) >> 16 & 0x8000));
-}
-
 static void flip_offset(char *bytes, int32_t count) {
   for (int32_t i = 0; i < count; i++) bytes[i] = (char)(bytes[i] ^ INT8_OFFSET);
 }
@@ -106,7 +93,7 @@ static const void *encode(const kernel_table *kernels, tolka_weight *matrix, int
   switch (matrix->layout.encoding) {
     case TOLKA_FLOAT32: return values;
     case TOLKA_FLOAT16:
-      for (int32_t i = 0; i < count; i++) halves[i] = to_float16(values[i]);
+      kernels->narrow(encoded, values, count);
       return peak < FLOAT16_LIMIT ? encoded : NULL;
     case TOLKA_BFLOAT16:
       for (int32_t i = 0; i < count; i++)
@@ -140,7 +127,7 @@ static void write_row(const void *argument, int64_t index, int thread) {
   int32_t row = block->first_row + (int32_t)index, count = block->columns;
   float *work = (float *)thread_memory(job->session, thread);
   float *values = weight->layout.packed ? work : (float *)weight->data + (int64_t)row * count;
-  const char *source = (const char *)block->data + index * count * ITEM_BYTES[block->encoding];
+  const char *source = (const char *)block->data + index * count * item_bytes(block->encoding);
   float scale = block->scales ? block->scales[index] : 1;
   float peak = kernels->decode(values, source, block->encoding, count, scale);
   const void *encoded = NULL;
@@ -188,8 +175,8 @@ static void write_int4_row(const void *argument, int64_t index, int thread) {
     float offset = block->offsets[index * groups + group];
     if (!(fabsf(scale) < FLOAT16_LIMIT && fabsf(offset) < FLOAT16_LIMIT))
       atomic_store(job->all_finite, false);
-    memcpy(to.scale, &(uint16_t){to_float16(scale)}, 2);
-    memcpy(to.offset, &(uint16_t){to_float16(offset)}, 2);
+    job->session->kernels->narrow(to.scale, &scale, 1);
+    job->session->kernels->narrow(to.offset, &offset, 1);
   }
 }
 

@@ -67,6 +67,7 @@ def _memory_entries(layer: CacheLayer, state: State, row: int) -> Array:
 
 
 def _per_query_head(entries: Array, heads: int) -> tuple[Array, Array]:
+    entries = entries.astype(np.float32)
     keys, values = np.repeat(entries, heads // entries.shape[2], axis=2).transpose(1, 2, 0, 3)
     return keys, values
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tolka.backend import LoadOptions
 from tolka.engine import Engine, Runner, tracing
-from tolka.program import Builder, Matrix, ops
+from tolka.program import Builder, Cache, ops
 from tolka.weights import Computed, concatenate
 
 _BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int16": 2, "int8": 1, "int4": 0.625}
@@ -52,33 +52,26 @@ def cost(op: ops.Op, run: tracing.Run, compute_type: str) -> Cost:
     """Ops other than products and attention count as free: ideally, they would be fused away."""
     if isinstance(op, ops.Linear) and (rows := run.rows[op.x.rows]):
         size = math.prod(op.weight.weight.shape) * (2 if op.gate else 1)
-        encoding = _encoding(op.weight, compute_type)
+        encoding = op.weight.encoding(compute_type)
         if encoding in ("int8", "int4"):
             return Cost(size * _BYTES[encoding], int8_operations=2 * rows * size)
         return Cost(size * _BYTES[encoding], float_operations=2 * rows * size)
     if isinstance(op, ops.Attention):
-        return _attention_cost(op, run)
+        return _attention_cost(op, run, _BYTES[Cache.encoding(compute_type)])
     return Cost()
 
 
-def _encoding(matrix: Matrix, compute_type: str) -> str:
-    source, wanted = matrix.weight.encoding, compute_type.partition("_")[0]
-    if matrix.quantize and wanted != "float32":
-        return "int8" if wanted == "int4" != source else wanted
-    return source if "float" in source else "float32"
-
-
-def _attention_cost(op: ops.Attention, run: tracing.Run) -> Cost:
+def _attention_cost(op: ops.Attention, run: tracing.Run, item_bytes: float) -> Cost:
     def counts(name: str | None) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
         return np.diff(run.offsets.get(name or "", [0])).astype(np.float64)
 
     pairs = (counts(op.offsets.name) ** 2).sum() if op.offsets else 0
-    read = 0
+    read = 0.0
     for layer in filter(None, (op.cache, op.memory)):
         queries, keys = counts(layer.row_offsets.name), counts(layer.slot_offsets.name)
         hidden = queries * (queries - 1) / 2 if op.causal and layer is op.cache else 0
         pairs += (queries * keys - hidden).sum()
-        read += keys.sum() * layer.heads * layer.head_width * 2 * 4
+        read += keys.sum() * layer.heads * layer.head_width * 2 * item_bytes
     return Cost(float(read), float_operations=float(4 * pairs * op.queries.width))
 
 

@@ -60,13 +60,7 @@ class Packer:
         return {item: handle for item, (_, handle) in packed.items()}
 
     def _encoding(self, item: Weight | Matrix) -> str:
-        if not isinstance(item, Matrix):
-            return "float32"
-        source, wanted = item.weight.encoding, self._compute_type.partition("_")[0]
-        if item.quantize and wanted != "float32":
-            return "int8" if wanted == "int4" != source else wanted
-        # 16-bit weights are widened as they are read: the same results from half the memory.
-        return source if source in ("float16", "bfloat16") else "float32"
+        return item.encoding(self._compute_type) if isinstance(item, Matrix) else "float32"
 
     def _create(self, layout: Sequence[int], packed: Any = ffi.NULL) -> Any:
         struct = ffi.new("tolka_weight_layout *", layout)

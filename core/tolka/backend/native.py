@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.backend._abi import Library, ffi
+from tolka.backend._abi import Library, constant, ffi
 from tolka.backend._lowering import LoweredProgram
 from tolka.backend._packing import Packer
 from tolka.backend.interface import (
@@ -60,7 +60,7 @@ class NativeBackend(Backend):
         delegated: Mapping[Matrix, bool],
     ) -> LoadedModel:
         """A vendor's `product` multiplies these matrices. Each maps to whether it is looked up."""
-        model = _Model(self._library, programs, options.device_index)
+        model = _Model(self._library, programs, options)
         loader = _Session(model, options.threads)
         try:
             packer = Packer(
@@ -94,9 +94,12 @@ def _own(owner: object, *arguments: Any) -> weakref.finalize[Any, Any]:
 
 
 class _Model(LoadedModel):
-    def __init__(self, library: Library, programs: Sequence[Program], device_index: int) -> None:
+    def __init__(self, library: Library, programs: Sequence[Program], options: LoadOptions) -> None:
         self.library = library
-        self.handle = library.create("create_model", "tolka_model", device_index)
+        self.handle = library.create("create_model", "tolka_model", options.device_index)
+        self.cache_encoding = constant(
+            "tolka_encoding", f"TOLKA_{Cache.encoding(options.compute_type)}"
+        )
         self.weights: dict[Weight | Matrix, Any] = {}
         self.mapped: list[Any] = []
         caches = dict.fromkeys(cache for program in programs for cache in program.caches)
@@ -122,8 +125,8 @@ class _Session(Session):
         return _Step(self, fuse(program))
 
     def reserve(self, cache: Cache, pages: int) -> None:
-        number = self.model.caches[cache]
-        self.library.check(self.library.table.reserve(self.handle, number, cache.width, pages))
+        slots = self.model.caches[cache], cache.width, self.model.cache_encoding
+        self.library.check(self.library.table.reserve(self.handle, *slots, pages))
 
     def close(self) -> None:
         self.destroy()

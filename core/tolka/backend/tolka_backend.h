@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum {
-  TOLKA_ABI_VERSION = 2,
+  TOLKA_ABI_VERSION = 3,
   TOLKA_PAGE_SLOTS = 16,
   TOLKA_ROTATION_BLOCK = 64,
   TOLKA_INT4_GROUP = 32
@@ -297,8 +297,9 @@ typedef struct {
   tolka_status (*delegate_weight)(tolka_session *session, tolka_weight *weight,
                                   const struct tolka_product *product, int32_t is_looked_up);
 
-  /* Grow a cache, whose slots have `width` numbers, to at least this many pages. */
-  tolka_status (*reserve)(tolka_session *session, int32_t cache, int32_t width, int32_t pages);
+  /* Grow a cache, whose slots have `width` numbers in float32 or float16, to this many pages. */
+  tolka_status (*reserve)(tolka_session *session, int32_t cache, int32_t width,
+                          tolka_encoding encoding, int32_t pages);
 
   tolka_status (*compile)(tolka_session *session, const tolka_program *program, tolka_step **step);
   void (*destroy_step)(tolka_step *step);

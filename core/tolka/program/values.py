@@ -57,6 +57,14 @@ class Matrix:
     weight: Weight
     quantize: bool = True
 
+    def encoding(self, compute_type: str) -> str:
+        """How it is kept under a compute type."""
+        source, wanted = self.weight.encoding, compute_type.partition("_")[0]
+        if self.quantize and wanted != "float32":
+            return "int8" if wanted == "int4" != source else wanted
+        # 16-bit weights are widened as they are read: the same results from half the memory.
+        return source if source in ("float16", "bfloat16") else "float32"
+
 
 class Cache:
     """Keys and values of the layers that share one table of slots per sequence.
@@ -76,6 +84,11 @@ class Cache:
         self.row_offsets = Value(f"{name}.offsets", 1, "int32", f"{name}.row_offsets")
         self.slot_offsets = Value(f"{name}.offsets", 1, "int32", f"{name}.slot_offsets")
         self.slots = Value(f"{name}.slots", 1, "int32", f"{name}.slots")
+
+    @staticmethod
+    def encoding(compute_type: str) -> str:
+        """Beside int8 activations, float16 entries lose nothing and halve what attention reads."""
+        return "float16" if compute_type.startswith(("int8", "int4")) else "float32"
 
     def add_layer(self, heads: int, head_width: int) -> CacheLayer:
         layer = CacheLayer(

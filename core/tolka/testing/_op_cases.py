@@ -255,8 +255,9 @@ def attention_within_rows(t: Trial) -> None:
             t.expect(t.builder.attention(queries, width, width**-0.5, **settings))
 
 
-@_case()
+@_case("float32", "int8_float32")
 def attention_over_caches(t: Trial) -> None:
+    t.exact = True
     rows = [1, 1, 0, 3, 5, 60]
     for heads, key_heads, width in _HEADS:
         cache = t.filled_cache(key_heads, width, [1, 70, 4, 3, 33, 150], rows)

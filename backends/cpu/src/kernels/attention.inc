@@ -11,18 +11,26 @@ enum {
   MIX_SUMS = LANES == 16 ? 24 : 12
 };
 
+/* Lanes past `count` hold zeros, or for float16 whatever follows the head. No result uses them. */
+INLINE floats load_entry(const char *row, int32_t column, int32_t count, tolka_encoding encoding) {
+  return encoding == TOLKA_FLOAT16 ? load_float16(row + 2 * (int64_t)column)
+                                   : load_some((const float *)row + column, count);
+}
+
 /* To [column][key]. Keys past the last repeat it. */
-INLINE void transpose_keys(float *work, const float *const *keys, int32_t count, int32_t width) {
+INLINE void transpose_keys(const tolka_encoding encoding, float *work, const char *const *keys,
+                           int32_t count, int32_t width) {
   for (int first = 0; first < SCORE_KEYS && first < count; first += LANES) {
-    const float *rows[LANES];
+    const char *rows[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) rows[i] = keys[least(first + i, count - 1)];
     for (int32_t column = 0; column < width; column += LANES) {
       floats block[LANES];
       if (column + LANES <= width)
-        UNROLLED for (int i = 0; i < LANES; i++) block[i] = load(rows[i] + column);
+        UNROLLED for (int i = 0; i < LANES; i++)
+          block[i] = load_entry(rows[i], column, LANES, encoding);
       else
         UNROLLED for (int i = 0; i < LANES; i++)
-          block[i] = load_some(rows[i] + column, width - column);
+          block[i] = load_entry(rows[i], column, width - column, encoding);
       transpose(block);
       UNROLLED for (int i = 0; i < LANES; i++)
         store(work + (column + i) * SCORE_KEYS + first, block[i]);
@@ -51,17 +59,22 @@ INLINE tile at(tile whole, int64_t row, int64_t column) {
   return (tile){whole.data + row * whole.stride + column, whole.stride};
 }
 
-INLINE void prefetch_rows(const float *const *rows, int32_t first, int32_t end, int32_t width) {
-  for (int32_t i = first; i < end; i++)
-    for (int32_t column = 0; column < width; column += CACHE_LINE / sizeof(float))
-      __builtin_prefetch(rows[i] + column);
+INLINE void prefetch_rows(entries all, int32_t first, int32_t count) {
+  int64_t bytes = (int64_t)all.width * item_bytes(all.encoding);
+  for (int32_t i = first; i < first + count && i < all.count; i++)
+    for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE)
+      __builtin_prefetch(all.rows[i] + offset);
 }
 
-static void score(tile scores, tile queries, int32_t rows, const float *const *keys, int32_t count,
-                  int32_t width, float *work) {
+static void score(tile scores, tile queries, int32_t rows, entries keys, float *work) {
+  int32_t count = keys.count, width = keys.width;
+  prefetch_rows(keys, 0, SCORE_KEYS);
   for (int32_t key = 0; key < count; key += SCORE_KEYS) {
-    transpose_keys(work, keys + key, count - key, width);
-    prefetch_rows(keys, key + SCORE_KEYS, (int32_t)least(count, key + 2 * SCORE_KEYS), width);
+    if (keys.encoding == TOLKA_FLOAT16)
+      transpose_keys(TOLKA_FLOAT16, work, keys.rows + key, count - key, width);
+    else
+      transpose_keys(TOLKA_FLOAT32, work, keys.rows + key, count - key, width);
+    prefetch_rows(keys, key + SCORE_KEYS, SCORE_KEYS);
     for (int32_t row = 0; row < rows; row += ATTENTION_ROWS) {
       tile to = at(scores, row, key), from = at(queries, row, 0);
       if (count - key > LANES) {
@@ -93,25 +106,26 @@ static float exponentiate(float *scores, int32_t count) {
 }
 
 /* `lanes` is LANES, or fewer for a single vector at the end of a head. */
-INLINE void mix_tile(const int rows, const int vectors, int32_t lanes, tile output, tile weights,
-                     const float *const *values, int32_t count, int32_t column) {
+INLINE void mix_tile(const int rows, const int vectors, const tolka_encoding encoding, int32_t lanes,
+                     tile output, tile weights, const char *const *values, int32_t count,
+                     int32_t column) {
   floats sums[MIX_SUMS];
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int j = 0; j < vectors; j++)
       sums[i * vectors + j] = load_some(at(output, i, column + j * LANES).data, lanes);
   for (int64_t k = 0; k < count; k++) {
-    const float *value = values[k] + column;
     if (rows < vectors) {
       floats weight[ATTENTION_ROWS];
       UNROLLED for (int i = 0; i < rows; i++) weight[i] = splat(*at(weights, i, k).data);
       UNROLLED for (int j = 0; j < vectors; j++) {
-        floats part = load_some(value + j * LANES, lanes);
+        floats part = load_entry(values[k], column + j * LANES, lanes, encoding);
         UNROLLED for (int i = 0; i < rows; i++)
           sums[i * vectors + j] = multiply_add(weight[i], part, sums[i * vectors + j]);
       }
     } else {
       floats parts[MIX_SUMS];
-      UNROLLED for (int j = 0; j < vectors; j++) parts[j] = load_some(value + j * LANES, lanes);
+      UNROLLED for (int j = 0; j < vectors; j++)
+        parts[j] = load_entry(values[k], column + j * LANES, lanes, encoding);
       UNROLLED for (int i = 0; i < rows; i++) {
         floats weight = splat(*at(weights, i, k).data);
         UNROLLED for (int j = 0; j < vectors; j++)
@@ -125,26 +139,34 @@ INLINE void mix_tile(const int rows, const int vectors, int32_t lanes, tile outp
 }
 
 /* Across a head, in the widest tiles that the registers allow for this many rows. */
-INLINE void mix_rows(const int rows, tile output, tile weights, const float *const *values,
-                     int32_t count, int32_t width) {
+INLINE void mix_rows(const int rows, const tolka_encoding encoding, tile output, tile weights,
+                     const char *const *values, int32_t count, int32_t width) {
   int32_t column = 0;
-#define TILES_OF(vectors)                                                                        \
-  for (; rows * vectors <= MIX_SUMS && column + vectors * LANES <= width; column += vectors * LANES) \
-    mix_tile(rows, rows * vectors <= MIX_SUMS ? vectors : 1, LANES, output, weights, values, count, column);
+#define TILES_OF(n)                                                                             \
+  for (; rows * n <= MIX_SUMS && column + n * LANES <= width; column += n * LANES)              \
+    mix_tile(rows, rows * n <= MIX_SUMS ? n : 1, encoding, LANES, output, weights, values, count, \
+             column);
   TILES_OF(8) TILES_OF(4) TILES_OF(2)
 #undef TILES_OF
   for (; column < width; column += LANES)
-    mix_tile(rows, 1, width - column, output, weights, values, count, column);
+    mix_tile(rows, 1, encoding, width - column, output, weights, values, count, column);
 }
 
-static void mix(tile output, tile weights, int32_t rows, const float *const *values, int32_t count,
-                int32_t width) {
-  for (int32_t row = 0; row < rows; row++) memset(at(output, row, 0).data, 0, width * sizeof(float));
-  for (int32_t key = 0; key < count; key += MIX_KEYS) {
-    int32_t keys = (int32_t)least(MIX_KEYS, count - key);
-    prefetch_rows(values, key, key + keys, width);
-    for (int32_t row = 0; row < rows; row += ATTENTION_ROWS)
-      WITH_CONSTANT_ROWS(rows - row, ATTENTION_ROWS, mix_rows, at(output, row, 0),
-                         at(weights, row, key), values + key, keys, width)
+static void mix(tile output, tile weights, int32_t rows, entries values) {
+  for (int32_t row = 0; row < rows; row++)
+    memset(at(output, row, 0).data, 0, values.width * sizeof(float));
+  for (int32_t key = 0; key < values.count; key += MIX_KEYS) {
+    int32_t keys = (int32_t)least(MIX_KEYS, values.count - key);
+    prefetch_rows(values, key, keys);
+    for (int32_t row = 0; row < rows; row += ATTENTION_ROWS) {
+      tile to = at(output, row, 0), from = at(weights, row, key);
+      if (values.encoding == TOLKA_FLOAT16) {
+        WITH_CONSTANT_ROWS(rows - row, ATTENTION_ROWS, mix_rows, TOLKA_FLOAT16, to, from,
+                           values.rows + key, keys, values.width)
+      } else {
+        WITH_CONSTANT_ROWS(rows - row, ATTENTION_ROWS, mix_rows, TOLKA_FLOAT32, to, from,
+                           values.rows + key, keys, values.width)
+      }
+    }
   }
 }

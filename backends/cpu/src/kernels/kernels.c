@@ -30,6 +30,7 @@ const kernel_table KERNELS = {
     .round_groups = round_groups,
     .summarize = summarize,
     .decode = decode,
+    .narrow = narrow,
     .normalize = normalize,
     .activate = activate,
     .add_scaled = add_scaled,

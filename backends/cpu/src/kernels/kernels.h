@@ -24,6 +24,11 @@ enum { INT8_OFFSET = 0 };
 enum { INT8_OFFSET = 128 };
 #endif
 
+/* Not for int4. */
+static inline int item_bytes(tolka_encoding encoding) {
+  return encoding == TOLKA_FLOAT32 ? 4 : encoding == TOLKA_INT8 ? 1 : 2;
+}
+
 /* A packed matrix is a run of panels, each with `panel_width` outputs. Within a panel, floats and
  * int16 lie as [depth][output], and int8 as [depth / QUAD][output][QUAD]. int4 lies group by
  * group: like int8, with the group's second half in the high bits of its first, and then the
@@ -69,6 +74,13 @@ typedef struct {
   int64_t stride;
 } tile;
 
+/* One head's keys, or its values, in float32 or float16. */
+typedef struct {
+  const char **rows;
+  int32_t count, width;
+  tolka_encoding encoding;
+} entries;
+
 /* `output = activation(product + bias) * (gate + gate_bias) + residual`, skipping what is NULL. */
 typedef struct {
   tile output, product, gate, residual;
@@ -99,6 +111,9 @@ typedef struct {
   float (*decode)(float *output, const void *data, tolka_encoding encoding, int32_t count,
                   float scale);
 
+  /* To the nearest float16, or to infinity. */
+  void (*narrow)(void *output, const float *x, int32_t count);
+
   void (*normalize)(float *output, const float *x, int32_t count, const tolka_normalization *norm);
   void (*activate)(float *output, const float *x, int32_t count, tolka_activation activation,
                    float input_scale, float output_scale);
@@ -108,13 +123,11 @@ typedef struct {
                  int32_t head_width, bool interleaved);
 
   /* Rows of `scores` have room for KEY_TILE more keys, and `work` for KEY_TILE padded keys. */
-  void (*score)(tile scores, tile queries, int32_t rows, const float *const *keys, int32_t count,
-                int32_t width, float *work);
+  void (*score)(tile scores, tile queries, int32_t rows, entries keys, float *work);
   /* Turns scores into weights that still need dividing by the sum, which is returned. It may
    * write zeros to MAX_LANES more. */
   float (*exponentiate)(float *scores, int32_t count);
-  void (*mix)(tile output, tile weights, int32_t rows, const float *const *values, int32_t count,
-              int32_t width);
+  void (*mix)(tile output, tile weights, int32_t rows, entries values);
 
   /* The `k` largest, in order, with the lower index first among equals. */
   void (*top)(int32_t *indices, float *values, int32_t k, const float *x, int32_t count);

@@ -2,10 +2,6 @@
 
 enum { BLOCK_VECTORS = TOLKA_ROTATION_BLOCK / LANES };
 
-INLINE int item_bytes(tolka_encoding encoding) {
-  return encoding == TOLKA_FLOAT32 ? 4 : encoding == TOLKA_INT8 ? 1 : 2;
-}
-
 INLINE floats load_encoded(const char *memory, tolka_encoding encoding) {
   switch (encoding) {
     case TOLKA_FLOAT32: return load(memory);
@@ -32,6 +28,24 @@ static float decode(float *output, const void *data, tolka_encoding encoding, in
     store_some(output + i, values, count - i);
   }
   return peak_of(peak);
+}
+
+static void narrow(void *output, const float *x, int32_t count) {
+  typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
+  for (int32_t i = 0; i < count; i += LANES) {
+    floats value = load_some(x + i, count - i), size = smaller(splat(65536), magnitude(value));
+    words bits = (words)size - (112 << 23);
+    words normal = (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+    /* Beside 0.5, a float's last bit is worth float16's smallest number. */
+    words small = (words)(size + 0.5f) - (words)splat(0.5f);
+    words half = (words)where(size < 0x1p-14f, (floats)small, (floats)normal);
+    half |= ((words)(size != size) & 0x7e00) | ((words)value >> 16 & 0x8000);
+    halves result = __builtin_convertvector(half, halves);
+    if (count - i >= LANES)
+      memcpy((uint16_t *)output + i, &result, sizeof result);
+    else
+      memcpy((uint16_t *)output + i, &result, 2 * (size_t)(count - i));
+  }
 }
 
 #define BUTTERFLY_SIGN(i, distance) ((i) & (distance) ? -1.0f : 1.0f)

@@ -17,15 +17,16 @@ static void align_rows(const alignment_job *job, int32_t sequence, int32_t first
   const kernel_table *kernels = job->session->kernels;
   int32_t count = entry_count(&job->memory, sequence), width = job->memory.head_width;
   int32_t group = job->queries.width / width / job->memory.heads;
-  const float **keys = (const float **)(memory + job->keys_at);
+  const char **keys = (const char **)(memory + job->keys_at);
   tile scores = {(float *)(memory + job->scores_at), padded_floats(count + KEY_TILE)};
   for (int32_t row = 0; row < rows; row++)
     memset(row_of(job->output, first + row), 0, job->output.width * sizeof(float));
   for (int32_t head = op->first_head; count && head < op->first_head + op->head_count; head++) {
     list_entries(&job->memory, sequence, head / group, 0, count, keys,
-                 (const float **)(memory + job->values_at));
+                 (const char **)(memory + job->values_at));
     tile queries = {row_of(job->queries, first) + head * width, job->queries.stride};
-    kernels->score(scores, queries, rows, keys, count, width, (float *)(memory + job->work_at));
+    kernels->score(scores, queries, rows, (entries){keys, count, width, job->memory.encoding},
+                   (float *)(memory + job->work_at));
     for (int32_t row = 0; row < rows; row++) {
       float *weights = scores.data + row * scores.stride,
             *output = row_of(job->output, first + row);
@@ -57,8 +58,8 @@ OP(alignment, tolka_alignment) {
   REQUIRE_SHAPES(heads % job.memory.heads == 0 && op->first_head >= 0 && op->head_count > 0 &&
                  op->head_count <= heads - op->first_head);
   size_t size = 0;
-  job.keys_at = place(&size, longest * sizeof(float *));
-  job.values_at = place(&size, longest * sizeof(float *));
+  job.keys_at = place(&size, longest * sizeof(char *));
+  job.values_at = place(&size, longest * sizeof(char *));
   job.work_at = place(&size, round_up(width, MAX_LANES) * KEY_TILE * sizeof(float));
   job.scores_at = place(&size, BLOCK_ROWS * padded_floats(longest + KEY_TILE) * sizeof(float));
   TRY(reserve_per_thread(session, size));

@@ -17,6 +17,7 @@ typedef struct {
   cache_view cache, memory;
   const int32_t *row_offsets;
   int32_t sequences, key_heads, group;
+  tolka_encoding encoding;
   const block *blocks;
   /* Each thread's memory. */
   size_t queries_at, mixed_at, sums_at, keys_at, values_at, work_at, scores_at;
@@ -92,8 +93,8 @@ static void add_position_terms(const tolka_attention *op, float *restrict scores
 }
 
 /* The memory's entries, then the own ones in `own`. Returns how many the former are. */
-static int32_t list_keys(const attention_job *job, block part, span own, const float **keys,
-                         const float **values) {
+static int32_t list_keys(const attention_job *job, block part, span own, const char **keys,
+                         const char **values) {
   int32_t remembered = 0;
   if (job->op->memory.store) {
     int32_t source = job->op->cache.store || job->op->keys.value
@@ -110,8 +111,9 @@ static int32_t list_keys(const attention_job *job, block part, span own, const f
   }
   int64_t column = (int64_t)part.head * job->op->head_width;
   for (int32_t i = own.first; i < own.end; i++) {
-    *keys++ = row_of(job->keys, job->row_offsets[part.sequence] + i) + column;
-    *values++ = row_of(job->values, job->row_offsets[part.sequence] + i) + column;
+    int64_t row = job->row_offsets[part.sequence] + i;
+    *keys++ = (const char *)(row_of(job->keys, row) + column);
+    *values++ = (const char *)(row_of(job->values, row) + column);
   }
   return remembered;
 }
@@ -127,8 +129,8 @@ static void attend(const void *argument, int32_t task, int thread) {
   int32_t position = own - (job->row_offsets[part.sequence + 1] - part.first_row);
   span all = {visible(op, position, own).first, visible(op, position + part.tokens - 1, own).end};
 
-  const float **keys = (const float **)(memory + job->keys_at);
-  const float **values = (const float **)(memory + job->values_at);
+  const char **keys = (const char **)(memory + job->keys_at);
+  const char **values = (const char **)(memory + job->values_at);
   int32_t remembered = list_keys(job, part, all, keys, values);
   int32_t count = remembered + all.end - all.first;
   tile queries = {(float *)(memory + job->queries_at), width};
@@ -141,7 +143,8 @@ static void attend(const void *argument, int32_t task, int thread) {
     kernels->activate(queries.data + (int64_t)token * group * width,
                       row_of(job->queries, part.first_row + token) + column, group * width,
                       TOLKA_IDENTITY, op->scale, 1);
-  kernels->score(scores, queries, rows, keys, count, width, (float *)(memory + job->work_at));
+  kernels->score(scores, queries, rows, (entries){keys, count, width, job->encoding},
+                 (float *)(memory + job->work_at));
 
   for (int32_t token = 0, row = 0; token < part.tokens; token++) {
     span seen = visible(op, position + token, own);
@@ -161,7 +164,7 @@ static void attend(const void *argument, int32_t task, int thread) {
     }
   }
 
-  kernels->mix(mixed, scores, rows, values, count, width);
+  kernels->mix(mixed, scores, rows, (entries){values, count, width, job->encoding});
   for (int32_t token = 0, row = 0; token < part.tokens; token++)
     for (int64_t member = 0; member < group; member++, row++) {
       float *result = mixed.data + row * width;
@@ -182,6 +185,7 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     job->row_offsets = job->memory.row_offsets;
     job->sequences = job->memory.sequences;
     job->key_heads = job->memory.heads;
+    job->encoding = job->memory.encoding;
   }
   if (op->cache.store) {
     TRY(open_cache(job->session, step, &op->cache, rows, &job->cache));
@@ -189,6 +193,7 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     job->row_offsets = job->cache.row_offsets;
     job->sequences = job->cache.sequences;
     job->key_heads = job->cache.heads;
+    job->encoding = job->cache.encoding;
     for (int32_t i = 0; i < job->sequences; i++)
       REQUIRE(job->row_offsets[i + 1] - job->row_offsets[i] <= entry_count(&job->cache, i),
               "A sequence has more queries than keys");
@@ -198,9 +203,11 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     job->row_offsets = offsets.ints;
     job->sequences = offsets.rows - 1;
     job->key_heads = job->keys.width / op->head_width;
+    job->encoding = TOLKA_FLOAT32;
     REQUIRE_SHAPES(job->keys.rows == rows && same_shape(job->values, job->keys));
   }
   REQUIRE_SHAPES(job->key_heads > 0 && (!op->memory.store || job->memory.heads == job->key_heads));
+  REQUIRE_SHAPES(!job->memory.pages || job->memory.encoding == job->encoding);
   return TOLKA_OK;
 }
 
@@ -263,8 +270,8 @@ OP(attention, tolka_attention) {
   job.mixed_at = place(&size, rows * width * sizeof(float));
   job.sums_at = place(&size, rows * sizeof(float));
   job.work_at = place(&size, round_up(width, MAX_LANES) * KEY_TILE * sizeof(float));
-  job.keys_at = place(&size, keys * sizeof(float *));
-  job.values_at = place(&size, keys * sizeof(float *));
+  job.keys_at = place(&size, keys * sizeof(char *));
+  job.values_at = place(&size, keys * sizeof(char *));
   job.scores_at = place(&size, rows * padded_floats(keys + KEY_TILE) * sizeof(float));
   TRY(reserve_per_thread(session, size));
   TRY(list_blocks(&job, block_tokens, &count));

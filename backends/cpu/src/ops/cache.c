@@ -14,10 +14,17 @@ tolka_status open_cache(const tolka_session *session, const tolka_step *step,
   TRY(check_offsets(row_offsets, rows));
   TRY(check_offsets(slot_offsets, slots.rows));
   TRY(check_indices(slots, 0, (int64_t)store.page_count * TOLKA_PAGE_SLOTS));
-  *cache = (cache_view){store.pages,          row_offsets.ints,
-                        slot_offsets.ints,    slots.ints,
-                        row_offsets.rows - 1, layer->heads,
-                        layer->head_width,    (int64_t)layer->offset * TOLKA_PAGE_SLOTS};
+  int64_t bytes = item_bytes(store.encoding);
+  *cache = (cache_view){.pages = store.pages,
+                        .row_offsets = row_offsets.ints,
+                        .slot_offsets = slot_offsets.ints,
+                        .slots = slots.ints,
+                        .sequences = row_offsets.rows - 1,
+                        .heads = layer->heads,
+                        .head_width = layer->head_width,
+                        .encoding = store.encoding,
+                        .offset = bytes * layer->offset * TOLKA_PAGE_SLOTS,
+                        .head_bytes = bytes * layer->head_width};
   return TOLKA_OK;
 }
 
@@ -31,19 +38,27 @@ int32_t sequence_of(const cache_view *cache, int64_t row) {
 }
 
 void list_entries(const cache_view *layer, int32_t sequence, int32_t head, int32_t first,
-                  int32_t end, const float **keys, const float **values) {
+                  int32_t end, const char **keys, const char **values) {
   const cache_view cache = *layer; /* A copy, which the stores below cannot change. */
   const int32_t *slots = cache.slots + cache.slot_offsets[sequence];
   for (int32_t entry = first; entry < end; entry++) {
-    const float *key = *keys++ = key_in(&cache, slots[entry], head);
+    const char *key = *keys++ = key_in(&cache, slots[entry], head);
     *values++ = key + value_distance(&cache);
   }
 }
 
 typedef struct {
+  const kernel_table *kernels;
   cache_view cache;
   view keys, values;
 } store_job;
+
+static void store_head(const store_job *job, char *entry, const float *head) {
+  if (job->cache.encoding == TOLKA_FLOAT16)
+    job->kernels->narrow(entry, head, job->cache.head_width);
+  else
+    memcpy(entry, head, job->cache.head_bytes);
+}
 
 static void store_row(const void *argument, int64_t row, int thread) {
   (void)thread;
@@ -52,15 +67,15 @@ static void store_row(const void *argument, int64_t row, int thread) {
   int32_t next = sequence_of(cache, row) + 1, width = cache->head_width;
   int32_t slot = cache->slots[cache->slot_offsets[next] - (cache->row_offsets[next] - row)];
   for (int64_t head = 0; head < cache->heads; head++) {
-    float *key = key_in(cache, slot, head);
-    memcpy(key, row_of(job->keys, row) + head * width, width * sizeof(float));
-    memcpy(key + value_distance(cache), row_of(job->values, row) + head * width,
-           width * sizeof(float));
+    char *key = key_in(cache, slot, head);
+    store_head(job, key, row_of(job->keys, row) + head * width);
+    store_head(job, key + value_distance(cache), row_of(job->values, row) + head * width);
   }
 }
 
 OP(store, tolka_store) {
-  store_job job = {.keys = floats_in(step, op->keys), .values = floats_in(step, op->values)};
+  store_job job = {session->kernels, .keys = floats_in(step, op->keys),
+                   .values = floats_in(step, op->values)};
   TRY(open_cache(session, step, &op->cache, job.keys.rows, &job.cache));
   REQUIRE_SHAPES(same_shape(job.keys, job.values) &&
                  job.keys.width == (int64_t)job.cache.heads * job.cache.head_width);
