@@ -72,5 +72,6 @@ def test_int8_keeps_the_bleu_and_the_length(data_file):
         return sacrebleu.corpus_bleu(lines, [reference])
 
     quantized, exact = bleu("int8"), bleu("float32")
+    print(f"int8: {quantized}\nfloat32: {exact}")
     assert quantized.score == pytest.approx(exact.score, abs=0.5)
     assert quantized.sys_len == pytest.approx(exact.sys_len, rel=0.02)

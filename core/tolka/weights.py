@@ -88,7 +88,7 @@ def rotate(rows: NDArray[Any]) -> NDArray[np.float32]:
     """
     padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % ROTATION_BLOCK)))
     rotated = padded.reshape(-1, ROTATION_BLOCK) @ _hadamard()
-    return rotated.reshape(padded.shape).astype(np.float32)
+    return np.asarray(rotated, np.float32).reshape(padded.shape)
 
 
 class Weight(ABC):
