@@ -14,7 +14,7 @@
 /* The sanitizer guards only what its own allocator hands out. */
 void *map_memory(size_t bytes) {
   void *memory;
-  return posix_memalign(&memory, CACHE_LINE, bytes) ? NULL : memset(memory, 0, bytes);
+  return posix_memalign(&memory, 2 * CACHE_LINE, bytes) ? NULL : memset(memory, 0, bytes);
 }
 
 void unmap_memory(void *memory, size_t bytes) {

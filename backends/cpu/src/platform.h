@@ -41,7 +41,7 @@ unsigned cpu_features(void);
 /* Asks for the tile registers on behalf of the whole process. */
 bool permit_amx(void);
 
-/* Zeroed memory straight from the system, aligned to a cache line or better; NULL if none. */
+/* Zeroed memory straight from the system, aligned to two cache lines or better; NULL if none. */
 void *map_memory(size_t bytes);
 void unmap_memory(void *memory, size_t bytes);
 /* Give the system back the whole pages of a range that is never read again. */
