@@ -61,7 +61,7 @@ WORKLOADS = {
     "translate-one": _translation(calls.translate_singly, 12, 0.8),
     "decode": replace(_generation(calls.decode, 1, 8), peers=("llama.cpp", "openvino")),
     "prefill": replace(_generation(calls.prefill, 3, 512), peers=("llama.cpp", "openvino")),
-    "batch-decode": replace(_generation(calls.decode, 16, 8), peers=("openvino",)),
+    "batch-decode": _generation(calls.decode, 16, 8),
     "score": _SCORING,
     "score-gpt2": replace(_SCORING, model=GPT2),
     "whisper": Workload(
