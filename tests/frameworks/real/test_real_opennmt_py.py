@@ -61,7 +61,12 @@ def train(tmp_path, monkeypatch):
         parser = ArgumentParser()
         translate_opts(parser)
         arguments = {"model": "model_step_1.pt", "src": "test.src", "self_attn_type": "scaled-dot"}
+        # OpenNMT-py saves one safetensors file, but loads only numbered shards.
+        shard = tmp_path / "model_step_1.00.safetensors"
+        if options.get("save_format") == "safetensors":
+            shard.symlink_to("model_step_1.safetensors")
         vocabularies, model, _ = load_test_model(parser.parse_args(flags(arguments)))
+        shard.unlink(missing_ok=True)
 
         def score(source, target):
             target = torch.tensor(vocabularies["tgt"](["<s>", *target, "</s>"]))[None, :, None]
