@@ -105,6 +105,7 @@ def test_language_model(save):
     expected = []
     for target in sentences("tgt"):
         ids = tf.constant([[1, *(3 + WORDS["tgt"].index(word) for word in target), 2]], tf.int64)
-        inputs = {"ids": ids[:, :-1], "ids_out": ids[:, 1:], "length": [len(target) + 1]}
+        length, tokens = tf.constant([len(target) + 1]), tf.constant([target])
+        inputs = {"ids": ids[:, :-1], "ids_out": ids[:, 1:], "length": length, "tokens": tokens}
         expected.append(-float(tf.reduce_sum(model.score(inputs, inputs)["cross_entropy"])))
     check_generator(".", expected, "<s>")
