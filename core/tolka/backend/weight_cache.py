@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import logging
-import math
 import mmap
 import os
 import tempfile
@@ -21,12 +20,14 @@ from typing import Any
 
 import xxhash
 
+from tolka._environment import cache_bytes
+
 __all__ = ["CacheEntry", "cache_folder", "clear", "entries"]
 
 _log = logging.getLogger("tolka")
 _SUFFIX, _PARTIAL_SUFFIX = ".packed", ".partial"
 _CHECKSUM_BYTES, _LENGTH_BYTES, _ALIGNMENT = 16, 8, 64
-_DEFAULT_LIMIT_MB = 16384
+_DEFAULT_LIMIT = 16 << 30
 _SMALLEST_WORTH_KEEPING = 4 << 20
 _ABANDONED_AFTER_SECONDS = 3600
 
@@ -57,11 +58,7 @@ def cache_folder() -> Path:
 
 
 def _limit() -> int:
-    setting = os.environ.get("TOLKA_WEIGHT_CACHE_MB") or _DEFAULT_LIMIT_MB
-    with suppress(ValueError):
-        if 0 <= (megabytes := float(setting)) < math.inf:
-            return int(megabytes * 2**20)
-    raise ValueError(f"TOLKA_WEIGHT_CACHE_MB must be a number, or 0 for no cache, not {setting!r}")
+    return cache_bytes("TOLKA_WEIGHT_CACHE_MB", _DEFAULT_LIMIT)
 
 
 def _files(suffix: str) -> Iterator[CacheEntry]:
