@@ -15,4 +15,5 @@ def test_the_cases_cover_every_op():
     for build, _ in OP_CASES.values():
         build(trial := Trial())
         covered |= {type(op) for op in trial.builder.build().ops}
-    assert covered == set(ops.Op.__subclasses__())
+    # An all-reduce needs a group of sessions, which tests/parallel has.
+    assert covered == set(ops.Op.__subclasses__()) - {ops.AllReduce}

@@ -100,6 +100,7 @@ static tolka_status run_op(tolka_session *session, const tolka_step *step, const
     case TOLKA_OP_EXPERTS: return run_experts(session, step, &op->experts);
     case TOLKA_OP_CALLBACK: return run_callback(session, step, &op->callback);
     case TOLKA_OP_SELECT: return run_select(session, step, &op->select);
+    case TOLKA_OP_ALL_REDUCE: return run_all_reduce(session, step, &op->all_reduce);
   }
   return fail(TOLKA_INVALID_ARGUMENT, "Invalid program: there is no op %d", op->kind);
 }

@@ -124,3 +124,10 @@ def experts(op: ops.Experts, state: State) -> None:
 
 def callback(op: ops.Callback, state: State) -> None:
     state[op.output] = op.call([state[argument] for argument in op.arguments])
+
+
+def all_reduce(op: ops.AllReduce, state: State) -> None:
+    if state.group is None:
+        raise ValueError("Invalid program: an all-reduce needs a session that has joined a group")
+    state[op.output] = np.empty_like(state[op.x])
+    state.group.sum(state[op.x], state[op.output])

@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.backend import Arrays, Backend, Capabilities, LoadedModel, LoadOptions, Session, Step
+from tolka.backend import (
+    Arrays,
+    Backend,
+    Capabilities,
+    Group,
+    LoadedModel,
+    LoadOptions,
+    Session,
+    Step,
+)
 from tolka.program import PAGE_SLOTS, Cache, Matrix, Program, ops
 from tolka.weights import Weight, non_finite_error
 from tolka_backend_numpy import _attention, _dense, _select
@@ -20,6 +29,7 @@ _DEFINITIONS: dict[type[ops.Op], Callable[[Any, State], None]] = {
     ops.Activate: _dense.activate,
     ops.Add: _dense.add,
     ops.Alignment: _attention.alignment,
+    ops.AllReduce: _dense.all_reduce,
     ops.Attention: _attention.attention,
     ops.Callback: _dense.callback,
     ops.Concatenate: _dense.concatenate,
@@ -86,12 +96,16 @@ class _Model(LoadedModel):
 class _Session(Session):
     def __init__(self, model: _Model) -> None:
         self._model = model
+        self._group: Group | None = None
         self._caches = {
             cache: np.zeros((0, cache.width), model.cache_encoding) for cache in model.caches
         }
 
     def compile(self, program: Program) -> Step:
-        return _Step(program, self._model, self._caches)
+        return _Step(program, self._model, self._caches, self._group)
+
+    def join(self, group: Group) -> None:
+        self._group = group
 
     def reserve(self, cache: Cache, pages: int) -> None:
         entries = self._caches[cache]
@@ -104,7 +118,10 @@ class _Session(Session):
 
 
 class _Step(Step):
-    def __init__(self, program: Program, model: _Model, caches: Mapping[Cache, Floats]) -> None:
+    def __init__(
+        self, program: Program, model: _Model, caches: Mapping[Cache, Floats], group: Group | None
+    ) -> None:
+        self._group = group
         self.program = program
         self._model = model
         self._caches = caches
@@ -117,6 +134,7 @@ class _Step(Step):
             self._caches,
             {v: inputs[name].reshape(-1, v.width) for name, v in program.inputs.items()},
             {v: outputs[name].shape[1] for name, v in program.outputs.items()},
+            self._group,
         )
         with np.errstate(all="ignore"):
             for index, op in enumerate(program.ops):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.backend import Group
 from tolka.program import Cache, CacheLayer, Matrix, Value
 from tolka.weights import Weight
 from tolka_backend_numpy._matrices import Floats, PackedMatrix
@@ -22,6 +23,7 @@ class State:
     values: dict[Value, NDArray[Any]]
     widths: Mapping[Value, int]
     """The outputs' widths in this run."""
+    group: Group | None = None
 
     def __getitem__(self, value: Value) -> NDArray[Any]:
         return self.values[value.storage][:, value.column : value.column + value.width]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tolka.backend._abi import constant, ffi
 from tolka.backend._arena import plan_regions
+from tolka.backend.interface import Group
 from tolka.program import Cache, CacheLayer, Matrix, Program, Value, ops
 from tolka.weights import Weight
 
@@ -37,8 +38,14 @@ class LoweredProgram:
     """Owns `struct`, a `tolka_program *`, and all that it points to."""
 
     def __init__(
-        self, program: Program, weights: Mapping[Weight | Matrix, Any], caches: Mapping[Cache, int]
+        self,
+        program: Program,
+        weights: Mapping[Weight | Matrix, Any],
+        caches: Mapping[Cache, int],
+        group: Group | None = None,
     ) -> None:
+        """`group` sums on the host, for a backend that does not sum by itself."""
+        self._group = group
         self.callback_errors: list[BaseException] = []
         self._weights = weights
         self._caches = caches
@@ -71,6 +78,8 @@ class LoweredProgram:
     def _op(self, op: ops.Op) -> dict[str, Any]:
         name = _c_name(type(op).__name__)
         body = self._callback(op) if isinstance(op, ops.Callback) else self._fields(op)
+        if isinstance(op, ops.AllReduce) and self._group:
+            body["function"] = self._host_function(self._group.sum, (op.x, op.output))
         return {"kind": constant("tolka_op_kind", f"TOLKA_OP_{name}"), name: body}
 
     def _fields(self, item: object) -> dict[str, Any]:
@@ -93,18 +102,23 @@ class LoweredProgram:
         return field.item() if isinstance(field, np.generic) else self._weights[field]
 
     def _callback(self, op: ops.Callback) -> dict[str, Any]:
+        def fill(*arrays: NDArray[Any]) -> None:
+            arrays[-1][:] = op.call(arrays[:-1])
+
+        function = self._host_function(fill, (*op.arguments, op.output))
+        arguments = self._lower(op.arguments)
+        return {"output": self._lower(op.output), "arguments": arguments, "function": function}
+
+    def _host_function(self, function: Callable[..., None], values: Sequence[Value]) -> Any:
         errors = self.callback_errors
 
         def call(buffers: Any) -> int:
             try:
-                values = (*op.arguments, op.output)
-                *arguments, output = (_as_array(buffers[i], v.dtype) for i, v in enumerate(values))
-                output[:] = op.call(arguments)
+                function(*[_as_array(buffers[i], value.dtype) for i, value in enumerate(values)])
             except BaseException as error:  # It cannot cross C, so the step raises it afterwards.
                 errors.append(error)
                 return 1
             return 0
 
-        self._owned.append(function := ffi.callback("int32_t(const tolka_buffer *)", call))
-        arguments = self._lower(op.arguments)
-        return {"output": self._lower(op.output), "arguments": arguments, "function": function}
+        self._owned.append(ffi.callback("int32_t(const tolka_buffer *)", call))
+        return self._owned[-1]

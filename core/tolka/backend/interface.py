@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from tolka.program import Cache, Program
 
 Arrays = Mapping[str, NDArray[Any]]
+T = TypeVar("T")
 
 
 class Step(ABC):
@@ -46,6 +47,24 @@ class LoadOptions:
     """What the user called the model."""
 
 
+class Group(ABC):
+    """Sessions, one in each process, that run shards of one model in step.
+
+    Every rank makes the same calls in the same order.
+    """
+
+    rank: int
+    size: int
+
+    @abstractmethod
+    def broadcast(self, item: T) -> T:
+        """Rank 0's `item`."""
+
+    @abstractmethod
+    def sum(self, x: NDArray[Any], output: NDArray[Any]) -> None:
+        """Write the sum of the ranks' `x`, with the same bits on each. Rows may have gaps."""
+
+
 class Session(ABC):
     """One worker's threads, scratch memory and caches. One thread uses it at a time."""
 
@@ -56,6 +75,10 @@ class Session(ABC):
     @abstractmethod
     def reserve(self, cache: Cache, pages: int) -> None:
         """Grow `cache` to at least this many pages, keeping its entries."""
+
+    def join(self, group: Group) -> None:
+        """Have `AllReduce` sum over this group. It comes before any `compile`."""
+        raise ValueError("This backend does not support tensor_parallel")
 
     @abstractmethod
     def close(self) -> None: ...

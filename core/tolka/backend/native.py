@@ -19,6 +19,7 @@ from tolka.backend.interface import (
     Arrays,
     Backend,
     Capabilities,
+    Group,
     LoadedModel,
     LoadOptions,
     Session,
@@ -120,6 +121,7 @@ class _Session(Session):
         self.library = library = model.library
         self.handle = library.create("create_session", "tolka_session", model.handle, threads)
         self.destroy = _own(self, library.table.destroy_session, self.handle, os.getpid(), library)
+        self.host_group: Group | None = None
 
     def compile(self, program: Program) -> Step:
         return _Step(self, fuse(program))
@@ -128,16 +130,27 @@ class _Session(Session):
         slots = self.model.caches[cache], cache.width, self.model.cache_encoding
         self.library.check(self.library.table.reserve(self.handle, *slots, pages))
 
+    def join(self, group: Group) -> None:
+        table = self.library.table
+        if table.join_group == ffi.NULL:
+            self.host_group = group
+            return
+        group_id = ffi.new("tolka_group_id *")
+        if group.rank == 0:
+            self.library.check(table.create_group_id(group_id))
+        ffi.buffer(group_id)[:] = group.broadcast(bytes(ffi.buffer(group_id)))
+        self.library.check(table.join_group(self.handle, group_id, group.rank, group.size))
+
     def close(self) -> None:
         self.destroy()
 
 
 class _Step(Step):
     def __init__(self, session: _Session, program: Program) -> None:
-        library = session.library
+        library, model = session.library, session.model
         self.program = program
         self._session = session
-        self._lowered = LoweredProgram(program, session.model.weights, session.model.caches)
+        self._lowered = LoweredProgram(program, model.weights, model.caches, session.host_group)
         self._handle = library.create("compile", "tolka_step", session.handle, self._lowered.struct)
         _own(self, library.table.destroy_step, self._handle, None, library)
         self._inputs = [(name, v.width, np.dtype(v.dtype)) for name, v in program.inputs.items()]

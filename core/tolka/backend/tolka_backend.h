@@ -9,10 +9,11 @@
 #include <stdint.h>
 
 enum {
-  TOLKA_ABI_VERSION = 3,
+  TOLKA_ABI_VERSION = 4,
   TOLKA_PAGE_SLOTS = 16,
   TOLKA_ROTATION_BLOCK = 64,
-  TOLKA_INT4_GROUP = 32
+  TOLKA_INT4_GROUP = 32,
+  TOLKA_GROUP_ID_BYTES = 128
 };
 
 typedef enum {
@@ -216,6 +217,14 @@ typedef struct {
   tolka_operand sample_ids, sample_log_probs;
 } tolka_select;
 
+/* Both operands are whole values. A backend with `join_group` sums within the group that the
+ * session joined. Any other calls `function` with two host buffers, `x` and then `output`, as for a
+ * callback. */
+typedef struct {
+  tolka_operand output, x;
+  int32_t (*function)(const tolka_buffer *buffers);
+} tolka_all_reduce;
+
 typedef enum {
   TOLKA_OP_EMBED,
   TOLKA_OP_LINEAR,
@@ -233,7 +242,8 @@ typedef enum {
   TOLKA_OP_DEPTHWISE_CONVOLUTION,
   TOLKA_OP_EXPERTS,
   TOLKA_OP_CALLBACK,
-  TOLKA_OP_SELECT
+  TOLKA_OP_SELECT,
+  TOLKA_OP_ALL_REDUCE
 } tolka_op_kind;
 
 typedef struct {
@@ -254,6 +264,7 @@ typedef struct {
     tolka_experts experts;
     tolka_callback callback;
     tolka_select select;
+    tolka_all_reduce all_reduce;
   };
 } tolka_op;
 
@@ -271,6 +282,11 @@ typedef struct {
   const char *instruction_set, *reason;
   int32_t device_count;
 } tolka_capabilities;
+
+/* Names a group of sessions, one in each process, that run shards of one model in step. */
+typedef struct {
+  char bytes[TOLKA_GROUP_ID_BYTES];
+} tolka_group_id;
 
 typedef struct {
   int32_t abi_version;
@@ -307,6 +323,13 @@ typedef struct {
    * the op's time is added to it. */
   tolka_status (*run)(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
                       double *seconds);
+
+  /* Rank 0 makes an id, which the caller hands to the others. Every rank then joins with it, once
+   * and before it compiles anything, and waits there for the rest. Destroying the session leaves the
+   * group without waiting. Both are NULL where values live in host memory. */
+  tolka_status (*create_group_id)(tolka_group_id *id);
+  tolka_status (*join_group)(tolka_session *session, const tolka_group_id *id, int32_t rank,
+                             int32_t size);
 } tolka_backend;
 
 const tolka_backend *tolka_backend_table(void);

@@ -300,6 +300,14 @@ class Callback(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class AllReduce(Op):
+    """The sum of `x` over the ranks of the session's group. Only `shard` writes this op."""
+
+    output: Value
+    x: Value
+
+
+@dataclass(frozen=True, eq=False)
 class Select(Op):
     """Edit logits, take their log-softmax, and report only what decoding needs of it.
 

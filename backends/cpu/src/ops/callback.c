@@ -1,6 +1,10 @@
 /* Hand an op to the host. */
 #include "ops.h"
 
+static tolka_buffer as_buffer(view matrix) {
+  return (tolka_buffer){matrix.floats, matrix.rows, matrix.width, matrix.stride};
+}
+
 OP(callback, tolka_callback) {
   int32_t count = op->arguments.count;
   REQUIRE_SHAPES(op->function && count > 0);
@@ -11,7 +15,15 @@ OP(callback, tolka_callback) {
     view matrix = floats_in(step, operand);
     if (matrix.rows < 0) matrix = ints_in(step, operand);
     REQUIRE_SHAPES(matrix.rows >= 0);
-    buffers[i] = (tolka_buffer){matrix.floats, matrix.rows, matrix.width, matrix.stride};
+    buffers[i] = as_buffer(matrix);
   }
   return op->function(buffers) ? fail(TOLKA_CALLBACK_FAILED, "A callback failed") : TOLKA_OK;
+}
+
+OP(all_reduce, tolka_all_reduce) {
+  view x = floats_in(step, op->x), output = floats_in(step, op->output);
+  (void)session;
+  REQUIRE_SHAPES(op->function && same_shape(x, output));
+  tolka_buffer buffers[] = {as_buffer(x), as_buffer(output)};
+  return op->function(buffers) ? fail(TOLKA_CALLBACK_FAILED, "An all-reduce failed") : TOLKA_OK;
 }

@@ -25,6 +25,7 @@ OP(depthwise_convolution, tolka_depthwise_convolution);
 OP(experts, tolka_experts);
 OP(callback, tolka_callback);
 OP(select, tolka_select);
+OP(all_reduce, tolka_all_reduce);
 
 /* `Linear` on given memory, for ops that are made of products. */
 tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
