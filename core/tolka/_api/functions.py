@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from tolka.decoding import checked, randomness
-from tolka.engine.choice import choose_backend, survey_backends
+from tolka.engine.choice import check_device_index, choose_backend, survey_backends
 
 
 def contains_model(path: str | os.PathLike[str]) -> bool:
@@ -25,15 +25,14 @@ def get_mps_device_count() -> int:
 
 
 def _device_count(device: str) -> int:
-    usable = [s for s in survey_backends() if s.backend and s.backend.device == device]
-    return max((s.capabilities.device_count for s in usable if s.capabilities), default=0)
+    found = (status.capabilities for status in survey_backends(device))
+    return max((capabilities.device_count for capabilities in found if capabilities), default=0)
 
 
 @checked
 def get_supported_compute_types(device: str, device_index: int = 0) -> set[str]:
     choice = choose_backend(device)
-    if device_index >= choice.capabilities.device_count:
-        raise ValueError(f"Invalid {choice.backend.device.upper()} device index: {device_index}")
+    check_device_index(choice, device_index)
     # Programs expect any model to load in each of these, and only a converted one loads in int4.
     types = set(choice.capabilities.compute_types) - {"int4"}
     return types | {"int8"} if "int8_float32" in types else types

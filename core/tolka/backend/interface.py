@@ -94,6 +94,13 @@ class LoadedModel(ABC):
     def close(self) -> None:
         """Free the weights, after every session has been closed."""
 
+    def offload(self) -> bool:
+        """Move the weights to the host's memory, if it can. It has no session until `restore`."""
+        return False
+
+    def restore(self) -> None:  # noqa: B027
+        """Move the weights back to the device, if they are not there."""
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -116,6 +123,17 @@ class Backend(ABC):
 
     def offer(self) -> Offer | None:
         return None
+
+    def cache_encoding(self, compute_type: str) -> str:
+        """The type of the keys and values that sessions keep."""
+        return Cache.encoding(compute_type)
+
+    def free_memory(self, device_index: int) -> int | None:
+        """In bytes, on a device that has memory of its own."""
+        return None
+
+    def verify(self, compute_type: str, device_index: int) -> None:  # noqa: B027
+        """Raise `BackendUnavailableError` if the device turns out to compute this wrongly."""
 
     @abstractmethod
     def probe(self) -> Capabilities:

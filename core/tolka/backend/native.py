@@ -61,7 +61,7 @@ class NativeBackend(Backend):
         delegated: Mapping[Matrix, bool],
     ) -> LoadedModel:
         """A vendor's `product` multiplies these matrices. Each maps to whether it is looked up."""
-        model = _Model(self._library, programs, options)
+        model = self._create_model(programs, options)
         loader = _Session(model, options.threads)
         try:
             packer = Packer(
@@ -77,9 +77,16 @@ class NativeBackend(Backend):
             for matrix, is_looked_up in delegated.items():
                 handle = model.weights[matrix]
                 self._library.check(delegate(loader.handle, handle, product, is_looked_up))
-        finally:
+        except BaseException:
+            # The traceback would hold on to the memory, whose lack may be the very error.
             loader.close()
+            model.close()
+            raise
+        loader.close()
         return model
+
+    def _create_model(self, programs: Sequence[Program], options: LoadOptions) -> _Model:
+        return _Model(self._library, programs, options, self.cache_encoding(options.compute_type))
 
 
 def _free(destroy: Any, handle: Any, process: int | None, *needed: object) -> None:
@@ -95,12 +102,12 @@ def _own(owner: object, *arguments: Any) -> weakref.finalize[Any, Any]:
 
 
 class _Model(LoadedModel):
-    def __init__(self, library: Library, programs: Sequence[Program], options: LoadOptions) -> None:
+    def __init__(
+        self, library: Library, programs: Sequence[Program], options: LoadOptions, caches_in: str
+    ) -> None:
         self.library = library
         self.handle = library.create("create_model", "tolka_model", options.device_index)
-        self.cache_encoding = constant(
-            "tolka_encoding", f"TOLKA_{Cache.encoding(options.compute_type)}"
-        )
+        self.cache_encoding = constant("tolka_encoding", f"TOLKA_{caches_in}")
         self.weights: dict[Weight | Matrix, Any] = {}
         self.mapped: list[Any] = []
         caches = dict.fromkeys(cache for program in programs for cache in program.caches)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from tolka._environment import cache_bytes
 from tolka.backend import Backend, Capabilities
 from tolka.errors import BackendUnavailableError
 from tolka.plugin import Entry, registry
@@ -30,6 +32,8 @@ _FALLBACKS = {
 }
 _FASTEST_FIRST = ("int8_float16", "int8_float32", "int16", "float16")
 COMPUTE_TYPES = ("default", "auto", "float", "int8", *_FALLBACKS)
+_DEVICE_SHARE_FOR_CACHES = 0.5
+"""The rest is for steps, for a cache's old copy while it grows, and for other programs."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,10 @@ def _probe(status: BackendStatus) -> BackendStatus:
         return replace(status, problem=str(error))
 
 
-def survey_backends() -> list[BackendStatus]:
-    """Probe every installed backend. A bad setting, such as an unknown instruction set, raises."""
-    return [_probe(_load(entry)) for entry in registry().backends.values()]
+def survey_backends(device: str | None = None) -> list[BackendStatus]:
+    """Probe the installed backends, of one device or of all. A bad setting raises."""
+    loaded = map(_load, registry().backends.values())
+    return [_probe(s) for s in loaded if not device or (s.backend and s.backend.device == device)]
 
 
 def choose_backend(device: str, name: str | None = None) -> BackendChoice:
@@ -92,6 +97,8 @@ def choose_backend(device: str, name: str | None = None) -> BackendChoice:
     problems = "; ".join(f"{s.name}: {s.problem}" for s in candidates if s.problem)
     if not usable:
         other = f"'{name}' is for another device" if name else "no backend for it is installed"
+        if device == "cuda" and not name:
+            other += "; install Tolka with its extra 'cuda', or 'rocm' for AMD's GPUs"
         raise BackendUnavailableError(f"unsupported device {device}: {problems or other}")
     best = max(usable, key=lambda c: (c.backend.device != "cpu", c.backend.priority))
     if name:
@@ -170,6 +177,36 @@ def choose_compute_type(
     )
 
 
+def check_device_index(choice: BackendChoice, index: int) -> None:
+    if not 0 <= index < (count := choice.capabilities.device_count):
+        device = choice.backend.device.upper()
+        raise ValueError(f"Invalid {device} device index: {index}. It must be below {count}.")
+
+
+def choose_backend_and_type(
+    device: str,
+    name: str | None,
+    device_indices: Sequence[int],
+    requested: str | Mapping[str, str],
+    saved: str,
+) -> tuple[BackendChoice, str]:
+    """As `choose_backend` and `choose_compute_type`, once the devices have proved to be right."""
+    choice = choose_backend(device, name)
+    for index in device_indices:
+        check_device_index(choice, index)
+    compute_type = choose_compute_type(requested, saved, choice)
+    try:
+        for index in dict.fromkeys(device_indices):
+            choice.backend.verify(compute_type, index)
+    except BackendUnavailableError as error:
+        is_forced = device != "auto" or name or os.environ.get("TOLKA_BACKEND")
+        if is_forced or choice.backend.device == "cpu" or any(device_indices):
+            raise
+        _warn_of_skipping(choice.name, str(error))
+        return choose_backend_and_type("cpu", None, device_indices, requested, saved)
+    return choice, compute_type
+
+
 def usable_cores() -> int:
     """The cores that affinity and the cgroup's quota leave to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -196,17 +233,34 @@ def choose_threads(intra_threads: int, workers: int) -> tuple[int, str]:
     return max(1, min(cores // workers, 16)), f"{cores} usable cores, {workers} worker(s)"
 
 
-def choose_cache_bytes() -> int:
-    """The bound on a model's key-value caches: `TOLKA_KV_CACHE_MB`, or half of the memory."""
-    if setting := os.environ.get("TOLKA_KV_CACHE_MB"):
-        with suppress(ValueError):
-            if 0 < (megabytes := float(setting)) < math.inf:
-                return int(megabytes * 2**20)
-        raise ValueError(f"TOLKA_KV_CACHE_MB must be a positive number, not {setting!r}")
+def _host_memory() -> int:
     memory = 2**40
     with suppress(AttributeError, ValueError):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
-    return memory // 2
+    return memory
+
+
+def _host_cache_bytes() -> int:
+    """The bound on key-value caches in the host: `TOLKA_KV_CACHE_MB`, or half of the memory."""
+    return cache_bytes("TOLKA_KV_CACHE_MB", _host_memory() // 2, can_be_off=False)
+
+
+def choose_cache_bounds(
+    backend: Backend, compute_type: str, device_indices: Sequence[int], inter_threads: int
+) -> list[int]:
+    """For each replica, the bound on one worker's caches. Call it with the weights loaded.
+
+    Like the scheduler, it counts four bytes for each number, whatever the caches hold.
+    """
+    replicas, bounds = Counter(device_indices), {}
+    for index, count in replicas.items():
+        if (free := backend.free_memory(index)) is None:
+            bounds[index] = _host_cache_bytes() // len(device_indices)
+        else:
+            default = int(free * _DEVICE_SHARE_FOR_CACHES)
+            bounds[index] = cache_bytes("TOLKA_KV_CACHE_MB", default, can_be_off=False) // count
+    density = 1 if backend.cache_encoding(compute_type) == "float32" else 2
+    return [bounds[index] * density // inter_threads for index in device_indices]

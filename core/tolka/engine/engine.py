@@ -15,8 +15,8 @@ from tolka.backend import LoadedModel, LoadOptions
 from tolka.checkpoint import Checkpoint
 from tolka.engine.cancellation import watch
 from tolka.engine.choice import (
-    choose_backend,
-    choose_cache_bytes,
+    choose_backend_and_type,
+    choose_cache_bounds,
     choose_compute_type,
     choose_threads,
 )
@@ -52,16 +52,25 @@ class _Residence:
         self.models: list[LoadedModel] = []
         self.drafts: list[LoadedModel] = []
         self.workers: Workers | None = None
+        self.offloaded: tuple[list[LoadedModel], list[LoadedModel]] = [], []
+        """The models and drafts, while they wait in the host's memory."""
         _RESIDENCES.add(self)
 
-    def free(self, unless_busy: bool = False) -> None:
+    def free(self, unless_busy: bool = False, to_host: bool = False) -> None:
         with self.lock:
-            models, workers = [*self.models, *self.drafts], self.workers
+            workers = self.workers
             if workers and unless_busy and workers.active_batches:
                 return
-            self.models, self.drafts, self.workers = [], [], None
+            held = (self.models, self.drafts) if self.models else self.offloaded
+            self.models, self.drafts, self.workers, self.offloaded = [], [], None, ([], [])
+        models = [*held[0], *held[1]]
 
         def close_models() -> None:
+            if to_host and all(model.offload() for model in models):
+                with self.lock:
+                    if not (self.models or self.offloaded[0]):  # Unless it was loaded meanwhile.
+                        self.offloaded = held
+                        return
             for model in models:
                 model.close()
 
@@ -95,17 +104,16 @@ class Engine:
         self.draft = draft
         if draft:
             check_draft(checkpoint, draft)
-        self.choice = choose_backend(placement.device, placement.backend)
-        self.device = self.choice.backend.device
-        for index in placement.device_indices:
-            if not 0 <= index < self.choice.capabilities.device_count:
-                raise ValueError(f"Invalid {self.device.upper()} device index: {index}")
-        self.compute_type = choose_compute_type(
-            placement.compute_type, checkpoint.saved_type, self.choice
+        self.choice, self.compute_type = choose_backend_and_type(
+            placement.device,
+            placement.backend,
+            placement.device_indices,
+            placement.compute_type,
+            checkpoint.saved_type,
         )
+        self.device = self.choice.backend.device
         self.worker_count = len(placement.device_indices) * placement.inter_threads
         self.threads, _ = choose_threads(placement.intra_threads, self.worker_count)
-        self._cache_bytes = choose_cache_bytes() // self.worker_count
         self._prefix_bytes = choose_prefix_bytes() // self.worker_count
         self.programs = build_programs(checkpoint)
         self._draft_programs = build_programs(draft) if draft else {}
@@ -130,8 +138,12 @@ class Engine:
         with residence.lock:
             if self.is_loaded:
                 return
-            models = self._load(self.checkpoint, self.programs, self.compute_type)
-            if self.draft:
+            models, drafts = residence.offloaded
+            for model in (*models, *drafts):
+                model.restore()
+            residence.drafts, residence.offloaded = drafts, ([], [])
+            models = models or self._load(self.checkpoint, self.programs, self.compute_type)
+            if self.draft and not drafts:
                 wanted = self.placement.compute_type
                 wanted = "auto" if self.compute_type == "int4" else wanted
                 draft_type = choose_compute_type(wanted, self.draft.saved_type, self.choice)
@@ -139,9 +151,9 @@ class Engine:
             residence.models = models
             self._workers()
 
-    def unload(self) -> None:
-        """Free the weights and caches, unless work is in flight."""
-        self._residence.free(unless_busy=True)
+    def unload(self, to_host: bool = False) -> None:
+        """Free the weights and caches, unless work is in flight. `to_host` keeps a copy there."""
+        self._residence.free(unless_busy=True, to_host=to_host)
 
     def submit(
         self,
@@ -194,17 +206,21 @@ class Engine:
             if not self.is_loaded:
                 raise unloaded()
             if residence.workers is None:
+                indices, each = self.placement.device_indices, self.placement.inter_threads
+                bounds = choose_cache_bounds(self.choice.backend, self.compute_type, indices, each)
                 schedulers = [
-                    self._scheduler(model, draft)
-                    for model, draft in zip_longest(residence.models, residence.drafts)
-                    for _ in range(self.placement.inter_threads)
+                    self._scheduler(*replica)
+                    for replica in zip_longest(residence.models, residence.drafts, bounds)
+                    for _ in range(each)
                 ]
                 limit = self.placement.max_queued_batches or 4 * self.worker_count
                 residence.workers = Workers(schedulers, limit if limit > 0 else None)
             return residence.workers
 
-    def _scheduler(self, model: LoadedModel, draft: LoadedModel | None) -> Scheduler:
-        cache_bytes, prefix_bytes, drafter = self._cache_bytes, self._prefix_bytes, None
+    def _scheduler(
+        self, model: LoadedModel, draft: LoadedModel | None, cache_bytes: int
+    ) -> Scheduler:
+        prefix_bytes, drafter = self._prefix_bytes, None
         if draft:  # It gets a quarter of each bound.
             runner = Runner(self._draft_programs, draft.open_session(self.threads))
             drafter = Drafter(runner, cache_bytes // 4, prefix_bytes // 4)

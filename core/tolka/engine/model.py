@@ -110,9 +110,12 @@ class Model(ABC):
         return self.engine.active_batches
 
     def unload_model(self, to_cpu: bool = False) -> None:
-        """Free the model's memory. Nothing happens while it is busy."""
+        """Free the model's memory. Nothing happens while it is busy.
+
+        With `to_cpu`, a GPU's weights wait in the host's memory, and `load_model` reads no file.
+        """
         if not (to_cpu and self.device == "cpu"):
-            self.engine.unload()
+            self.engine.unload(to_host=to_cpu)
 
     def load_model(self, keep_cache: bool = False) -> None:
         """Read the model again after `unload_model`."""
