@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.engine.kv import History, page_bytes
+from tolka._environment import cache_bytes
+from tolka.engine.kv import History
 from tolka.program import PAGE_SLOTS, Cache
 
 CAPACITY = 32
@@ -20,11 +18,7 @@ SHORTEST = PAGE_SLOTS
 
 
 def choose_prefix_bytes() -> int:
-    setting = os.environ.get("TOLKA_PREFIX_CACHE_MB") or DEFAULT_MEGABYTES
-    with suppress(ValueError):
-        if 0 <= (megabytes := float(setting)) < math.inf:
-            return int(megabytes * 2**20)
-    raise ValueError(f"TOLKA_PREFIX_CACHE_MB must be 0 or a positive number, not {setting!r}")
+    return cache_bytes("TOLKA_PREFIX_CACHE_MB", DEFAULT_MEGABYTES << 20)
 
 
 class _Prefix:
@@ -35,7 +29,6 @@ class _Prefix:
         self.tokens = np.array(tokens, np.int32)
         self.histories = _shared(histories)
         self.is_static = static
-        self.size = sum(len(h.pages) * page_bytes(cache) for cache, h in histories.items())
         windows = [h.dropped + cache.window - 1 for cache, h in histories.items() if h.dropped]
         self.shortest = max([SHORTEST, *windows])
         """To go on from fewer tokens would take entries that a sliding window has dropped."""
@@ -65,8 +58,9 @@ class PrefixCache:
     Prefixes match only within a `regime`, which stands for the position encoding in force.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, page_bytes: Mapping[Cache, int]) -> None:
         self._limit = limit
+        self._page_bytes = page_bytes
         self._prefixes: list[_Prefix] = []
 
     def share(self, tokens: Sequence[int], regime: int) -> tuple[int, dict[Cache, History]]:
@@ -111,20 +105,23 @@ class PrefixCache:
 
     def _trim(self, spare_newest: bool) -> None:
         counted = [prefix for prefix in reversed(self._prefixes) if not prefix.is_static]
-        if sum(prefix.size for prefix in counted) <= self._limit:
+        if sum(map(self._size, counted)) <= self._limit:
             return
         # Prefixes share pages, so each is charged only for those that no newer one holds.
         seen: dict[Cache, set[int]] = {cache: set() for cache in counted[0].histories}
-        room = self._limit + (counted[0].size if spare_newest else 0)
+        room = self._limit + (self._size(counted[0]) if spare_newest else 0)
         for prefix in counted:
             own = {cache: set(h.pages) - seen[cache] for cache, h in prefix.histories.items()}
-            size = sum(len(pages) * page_bytes(cache) for cache, pages in own.items())
+            size = sum(len(pages) * self._page_bytes[cache] for cache, pages in own.items())
             if size > room:
                 self._drop(prefix)
                 continue
             room -= size
             for cache, pages in own.items():
                 seen[cache] |= pages
+
+    def _size(self, prefix: _Prefix) -> int:
+        return sum(len(h.pages) * self._page_bytes[cache] for cache, h in prefix.histories.items())
 
     def _touch(self, prefix: _Prefix) -> None:
         self._prefixes.remove(prefix)

@@ -36,17 +36,25 @@ class Scheduler:
     """How many entries are kept beyond each sliding window."""
 
     def __init__(
-        self, runner: Runner, cache_bytes: int, prefix_bytes: int, guesser: Guesser | None = None
+        self,
+        runner: Runner,
+        cache_bytes: int,
+        prefix_bytes: int,
+        guesser: Guesser | None = None,
+        *,
+        encoding: str = "float32",
     ) -> None:
+        """`encoding` is the type in which the session keeps keys and values."""
         self.runner = runner
         self._running: dict[Progress, None] = {}
         self._speculating: dict[Progress, None] = {}
         self._guesser = Lookup() if guesser is None else guesser
-        self._prefixes = PrefixCache(prefix_bytes)
         decoder = runner.programs.get("decoder")
         self._positions = Positions(decoder)
         caches = decoder.caches if decoder else ()
-        pages = min(cache_bytes // max(1, sum(map(page_bytes, caches))), 2**31 // PAGE_SLOTS - 1)
+        sizes = {cache: page_bytes(cache, encoding) for cache in caches}
+        self._prefixes = PrefixCache(prefix_bytes, sizes)
+        pages = min(cache_bytes // max(1, sum(sizes.values())), 2**31 // PAGE_SLOTS - 1)
         self._pools = {c: PagePool(pages, partial(runner.session.reserve, c)) for c in caches}
 
     def __len__(self) -> int:
