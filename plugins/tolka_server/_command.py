@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import ipaddress
+import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +21,7 @@ _LIMITS = {
     "inputs": "Texts in one request.",
     "body_bytes": "Size of a JSON request.",
     "upload_bytes": "Size of a request with a recording.",
-    "body_seconds": "Time for a request's body to arrive.",
+    "body_seconds": "Time to wait for a client that stops sending or reading.",
     "audio_seconds": "Length of a recording.",
 }
 
@@ -64,6 +65,8 @@ def serve(
     named = dict(zip(names or models, models, strict=False))
     if not len(named) == len(models) == len(names or models):
         raise click.UsageError("Give each model a different --name, or leave --name out.")
+    # click takes an empty variable for none, so a secret that went missing would open the server.
+    api_key = os.environ.get("TOLKA_API_KEY") if api_key is None else api_key
     with _bind(host, port) as listener:
         app = create_app(named, api_key=api_key, limits=Limits(**limits), **model_options)
         import uvicorn

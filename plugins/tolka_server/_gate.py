@@ -34,7 +34,7 @@ class Gate:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         is_upload, started = path.startswith("/v1/audio/"), perf_counter()
         most_bytes = self._limits.upload_bytes if is_upload else self._limits.body_bytes
-        exchange = _Exchange(receive, send, most_bytes)
+        exchange = _Exchange(receive, send, most_bytes, self._limits.body_seconds)
         try:
             if refusal := self._refusal(scope, path, most_bytes):
                 await refusal.reply()(scope, receive, exchange.send)
@@ -43,7 +43,7 @@ class Gate:
             else:
                 self._active += 1
                 try:
-                    await exchange.run(self._app, scope, self._limits.body_seconds)
+                    await exchange.run(self._app, scope)
                 finally:
                     self._active -= 1
         finally:
@@ -69,25 +69,25 @@ class Gate:
 
 
 class _Exchange:
-    """One request. Its handler is cancelled if the body is late, or if the client leaves."""
+    """One request. Its handler is cancelled if the client leaves, or stops sending or reading."""
 
-    def __init__(self, receive: Receive, send: Send, most_bytes: int) -> None:
-        self._receive, self._send = receive, send
+    def __init__(self, receive: Receive, send: Send, most_bytes: int, seconds: int) -> None:
+        self._receive, self._send, self._seconds = receive, send, seconds
         self._most_bytes, self._bytes = most_bytes, 0
         self._watcher: asyncio.Task[Message] | None = None
         self._is_answered = False
         self.status: int | None = None
 
-    async def run(self, app: ASGIApp, scope: Scope, body_seconds: float) -> None:
-        self._deadline = asyncio.timeout(body_seconds)
+    async def run(self, app: ASGIApp, scope: Scope) -> None:
+        self._deadline = asyncio.timeout(self._seconds)
         try:
             async with self._deadline:
-                await app(scope, self._read, self.send)
+                await app(scope, self._read, self._write)
         except TimeoutError:
             if not self._deadline.expired():
                 raise
             if self.status is None:
-                late = ApiError(408, f"The body did not arrive within {body_seconds} seconds.")
+                late = ApiError(408, f"The body did not arrive within {self._seconds} seconds.")
                 await late.reply()(scope, self._receive, self.send)
         finally:
             if self._watcher:
@@ -99,6 +99,14 @@ class _Exchange:
         elif not message.get("more_body"):
             self._is_answered = True
         await self._send(message)
+
+    async def _write(self, message: Message) -> None:
+        """Sending waits while the client reads nothing, which would keep its place for good."""
+        patience = asyncio.get_running_loop().call_later(self._seconds, self._abandon)
+        try:
+            await self.send(message)
+        finally:
+            patience.cancel()
 
     async def _read(self) -> Message:
         if self._watcher:
@@ -118,9 +126,13 @@ class _Exchange:
         while (message := await self._receive())["type"] != "http.disconnect":
             pass
         if not self._is_answered:
-            self.status = _CLIENT_LEFT
-            self._deadline.reschedule(0)
+            self._abandon()
         return message
+
+    def _abandon(self) -> None:
+        self.status = _CLIENT_LEFT
+        if not self._deadline.expired():
+            self._deadline.reschedule(0)
 
 
 def _too_large(most_bytes: int) -> ApiError:

@@ -19,7 +19,7 @@ class Limits:
     upload_bytes: int = 25 * 2**20
     """The body of a request with a recording."""
     body_seconds: int = 120
-    """For a request's body to arrive."""
+    """For a request's body to arrive, and for a client to take each part of its answer."""
     audio_seconds: int = 3600
 
     def __post_init__(self) -> None:

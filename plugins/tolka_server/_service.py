@@ -36,7 +36,7 @@ class Service:
         limits: Limits,
         options: Mapping[str, Any],
     ) -> None:
-        if isinstance(models, str) or not models:
+        if isinstance(models, str | os.PathLike) or not models:
             raise ValueError("Give a list or a dictionary of at least one model")
         if not isinstance(models, Mapping):
             models = {os.fspath(model): model for model in models}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import unicodedata
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Annotated, Any
@@ -86,12 +85,10 @@ async def _events(service: Service, work: Callable[..., Transcript]) -> AsyncGen
     task = asyncio.create_task(service.run(partial(work, on_segment=put)))
     task.add_done_callback(lambda _: segments.put_nowait(None))
     try:
-        gap = ""
+        previous = None
         while segment := await segments.get():
-            yield {"type": "transcript.text.delta", "delta": gap + segment.text}
-            # Chinese and Japanese put no space between sentences.
-            is_wide = any(unicodedata.east_asian_width(c) in "WF" for c in segment.text[-1:])
-            gap = "" if is_wide else " "
+            yield {"type": "transcript.text.delta", "delta": segment.text_after(previous)}
+            previous = segment
         yield {"type": "transcript.text.done", "text": task.result().text}
     finally:
         task.cancel()

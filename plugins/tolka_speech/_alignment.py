@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from tolka_speech._audio import Floats
 
 
 def similarity(heads: Sequence[Floats], filter_width: int) -> Floats:

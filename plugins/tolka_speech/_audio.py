@@ -16,6 +16,8 @@ Floats = NDArray[np.float32]
 AudioInput = str | os.PathLike[str] | BinaryIO | NDArray[Any]
 
 SAMPLE_RATE = 16_000
+_LOUDEST = 100
+"""Float samples may pass 1, but only those on an integer's scale come near this."""
 _log = logging.getLogger("tolka")
 
 
@@ -53,7 +55,7 @@ class Recording:
 def open_recording(audio: AudioInput, sample_rate: int | None = None) -> Iterator[Recording]:
     if isinstance(audio, np.ndarray):
         rate = SAMPLE_RATE if sample_rate is None else sample_rate
-        yield Recording(_finite(_array_blocks(audio, rate), "The array"), len(audio) / rate)
+        yield Recording(_in_range(_array_blocks(audio, rate), "The array"), len(audio) / rate)
         return
     if sample_rate is not None:
         raise ValueError("sample_rate is for arrays. A file states its own.")
@@ -72,7 +74,7 @@ def open_recording(audio: AudioInput, sample_rate: int | None = None) -> Iterato
             raise TypeError(f"audio must be a path, a binary file or a numpy array, not {kind}")
         container = stack.enter_context(_open_container(file, name))
         duration = container.duration / 1e6 if container.duration else None
-        yield Recording(_finite(_file_blocks(container, name), name), duration)
+        yield Recording(_in_range(_file_blocks(container, name), name), duration)
 
 
 def _av() -> Any:
@@ -175,8 +177,13 @@ def _frame(block: Floats, rate: int) -> Any:
     return frame
 
 
-def _finite(blocks: Iterable[Floats], name: str) -> Iterator[Floats]:
+def _in_range(blocks: Iterable[Floats], name: str) -> Iterator[Floats]:
     for block in blocks:
         if not np.isfinite(block).all():
             raise AudioError(f"{name} holds samples that are NaN or infinite.")
+        if (peak := np.abs(block).max(initial=0)) > _LOUDEST:
+            raise AudioError(
+                f"{name} holds a sample of {peak:g}, but floats must be from -1 to 1. "
+                "Divide 16-bit values by 32768."
+            )
         yield block

@@ -13,8 +13,7 @@ from tolka.checkpoint import Checkpoint
 from tolka.engine import Runner, non_finite_result
 from tolka.errors import ModelError
 from tolka.spec.audio import ConformerLayer, Convolution
-
-Floats = NDArray[np.float32]
+from tolka_speech._audio import Floats
 
 PIECE_BYTES = 2 << 20
 """The most that the patches of one convolution take in a run, so that they stay in cache."""

@@ -11,14 +11,15 @@ import numpy as np
 from tolka import StorageView
 from tolka.checkpoint import Checkpoint
 from tolka.engine import Model, wait
-from tolka_speech._encoder import Encoder, Floats
+from tolka_speech._audio import Floats
+from tolka_speech._encoder import Encoder
 
 
 class SpeechModel(Model):
-    family: str
+    _family: str
 
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.family.name != self.family:
+        if checkpoint.family.name != self._family:
             raise ValueError(
                 f"The model '{checkpoint.files.label}' is not a {type(self).__name__} model: "
                 f"its family is '{checkpoint.family.name}'"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from tolka.commands import progress
 from tolka_speech._audio import SAMPLE_RATE, Recording
@@ -29,6 +29,10 @@ def collect(
             advance(recording.position // SAMPLE_RATE - shown)
             shown = recording.position // SAMPLE_RATE
     return tuple(segments)
+
+
+def whole_text(segments: Sequence[Segment]) -> str:
+    return "".join(map(Segment.text_after, segments, [None, *segments]))
 
 
 def seconds(samples: float) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from tolka.decoding import Rule
 from tolka.engine import Answer, Query, Source, Task
 from tolka.program.ops import Edit
-from tolka_speech._encoder import Floats
+from tolka_speech._audio import Floats
 from tolka_speech._programs import alignment_output
 from tolka_speech._whisper_tokens import WhisperTokens
 

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from tolka_speech._whisper_tokens import TIMESTAMP_SECONDS, WhisperTokens
 
-UNSPACED_LANGUAGES = frozenset(("zh", "yue", "ja", "th", "lo", "my", "km", "bo"))
-
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTES = dict(enumerate(sorted(set(range(256)) - set(_PRINTABLE)), 0x100))

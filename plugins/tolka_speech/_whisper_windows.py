@@ -14,7 +14,8 @@ from tolka import StorageView
 from tolka_speech._audio import SAMPLE_RATE, Recording
 from tolka_speech._features import HOP, log_mel
 from tolka_speech._silence import audible
-from tolka_speech._whisper_text import UNSPACED_LANGUAGES, Run, split_runs, token_texts, word_spans
+from tolka_speech._spacing import UNSPACED_LANGUAGES
+from tolka_speech._whisper_text import Run, split_runs, token_texts, word_spans
 from tolka_speech._whisper_tokens import TIMESTAMP_SECONDS, WhisperTokens
 from tolka_speech.transcript import Segment, Word
 from tolka_speech.whisper import Whisper
@@ -74,7 +75,7 @@ class Transcription:
         self._context: list[int] = []
 
     @property
-    def is_spaced(self) -> bool:
+    def _is_spaced(self) -> bool:
         return self._options.translate or self.language not in UNSPACED_LANGUAGES
 
     def windows(self, recording: Recording) -> Iterator[list[Segment]]:
@@ -194,7 +195,7 @@ class Transcription:
         words, first = [], 0
         for run in runs:
             texts, own = token_texts(self._special, run.tokens), []
-            for span in word_spans(texts, spaced=self.is_spaced):
+            for span in word_spans(texts, spaced=self._is_spaced):
                 start, stop = first + span.start, first + span.stop
                 # The pause after a word falls to its punctuation.
                 spoken = [i for i in span if not texts[i] or any(map(str.isalnum, texts[i]))]

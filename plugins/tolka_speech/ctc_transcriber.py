@@ -14,7 +14,8 @@ from tolka.errors import ModelError
 from tolka_speech import _features
 from tolka_speech._audio import SAMPLE_RATE, AudioInput, Floats, Recording, open_recording
 from tolka_speech._silence import audible
-from tolka_speech._transcriber import OnSegment, collect, seconds
+from tolka_speech._spacing import is_unspaced
+from tolka_speech._transcriber import OnSegment, collect, seconds, whole_text
 from tolka_speech.transcript import Segment, Transcript, Word
 from tolka_speech.wav2vec2 import Wav2Vec2, Wav2Vec2Bert
 
@@ -36,7 +37,7 @@ class CtcTranscriber:
     def __init__(self, checkpoint: Checkpoint, **options: Any) -> None:
         audio, files = checkpoint.spec.audio, checkpoint.files
         assert audio
-        self._reads_waves = checkpoint.family.name == Wav2Vec2.family
+        self._reads_waves = checkpoint.family.name == "wav2vec2"
         name = "preprocessor_config.json"
         settings = files.read_json(name) if files.has(name) else {}
         problem = None
@@ -76,8 +77,7 @@ class CtcTranscriber:
                 for segment in _segments(self._words(recording))
             )
             segments = collect(recording, windows, on_segment, progress)
-        text = " ".join(segment.text for segment in segments)
-        return Transcript(text, segments, seconds(recording.position))
+        return Transcript(whole_text(segments), segments, seconds(recording.position))
 
     def _words(self, recording: Recording) -> Iterator[Word]:
         letters: list[tuple[str, float]] = []
@@ -85,15 +85,18 @@ class CtcTranscriber:
         previous = None
         for position, token, probability in self._frames(recording):
             text = self._texts[token] if token is not None else " "
-            if text.strip():
-                start, end = start if letters else position, position + self._frame_samples
-                if token != previous:
-                    letters.append((text, probability))
-            elif text and letters:
+            # A script without spaces has no mark between words, so its runs end as segments do.
+            times = map(seconds, (start, end, position, position + self._frame_samples))
+            is_overdue = token != previous and is_unspaced(text) and _is_break(*times)
+            if letters and (text.isspace() or is_overdue):
                 texts, probabilities = zip(*letters, strict=True)
                 mean = sum(probabilities) / len(letters)
                 yield Word(seconds(start), seconds(end), "".join(texts), mean)
                 letters = []
+            if text.strip():
+                start, end = start if letters else position, position + self._frame_samples
+                if token != previous:
+                    letters.append((text, probability))
             previous = token
 
     def _frames(self, recording: Recording) -> Iterator[tuple[int, int | None, float]]:
@@ -131,13 +134,15 @@ def _token_texts(checkpoint: Checkpoint) -> list[str]:
     return ["" if index == blank else text for index, text in enumerate(texts)]
 
 
+def _is_break(start: float, end: float, next_start: float, next_end: float) -> bool:
+    """Runs suit a subtitle: they end at a pause, or before they grow too long."""
+    return next_start - end > _PAUSE_SECONDS or next_end - start > _SEGMENT_SECONDS
+
+
 def _segments(words: Iterator[Word]) -> Iterator[Segment]:
-    """Runs of words that suit a subtitle: they end at a pause, or before they grow too long."""
     run: list[Word] = []
     for word in words:
-        if run and (
-            word.start - run[-1].end > _PAUSE_SECONDS or word.end - run[0].start > _SEGMENT_SECONDS
-        ):
+        if run and _is_break(run[0].start, run[-1].end, word.start, word.end):
             yield _joined(run)
             run = []
         run.append(word)

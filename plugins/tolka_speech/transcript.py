@@ -7,6 +7,8 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from tolka_speech._spacing import is_unspaced
+
 __all__ = ["Segment", "Transcript", "Word"]
 
 
@@ -27,6 +29,12 @@ class Segment:
     text: str
     words: tuple[Word, ...] = ()
     """Filled with `word_timestamps=True`."""
+
+    def text_after(self, previous: Segment | None) -> str:
+        """What this adds to the transcript's text: a space too, in scripts that have them."""
+        if previous is None or is_unspaced(previous.text[-1:] + self.text[:1]):
+            return self.text
+        return f" {self.text}"
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,10 @@ class _FrameModel(SpeechModel):
 class Wav2Vec2(_FrameModel):
     """Reads [batch, 1, samples]: waveforms at 16 kHz, normalised as the model was trained."""
 
-    family = "wav2vec2"
+    _family = "wav2vec2"
 
 
 class Wav2Vec2Bert(_FrameModel):
     """Reads [batch, frames, 160]: pairs of filter-bank frames."""
 
-    family = "wav2vec2-bert"
+    _family = "wav2vec2-bert"

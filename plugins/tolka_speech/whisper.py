@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,7 +28,7 @@ from tolka.decoding import (
 )
 from tolka.engine import DeferredSource, Source, wait
 from tolka_speech._alignment import cheapest_path, similarity
-from tolka_speech._encoder import Floats
+from tolka_speech._audio import Floats
 from tolka_speech._model import SpeechModel, as_batch, invalid_shape
 from tolka_speech._whisper_tasks import Aligning, AtStep, TimestampRules
 from tolka_speech._whisper_tokens import WhisperTokens, is_list
@@ -40,6 +41,8 @@ __all__ = [
 ]
 
 _MAX_FILTER_WIDTH = 129
+_encoded: WeakSet[StorageView] = WeakSet()
+"""The results of `encode`. One with `n_mels` frames has the shape of a spectrogram."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class WhisperAlignmentResult:
 class Whisper(SpeechModel):
     """Methods take [batch, n_mels, frames] spectrograms, or what `encode` made of them."""
 
-    family = "whisper"
+    _family = "whisper"
 
     def check_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().check_checkpoint(checkpoint)
@@ -85,7 +88,9 @@ class Whisper(SpeechModel):
 
     def encode(self, features: StorageView | ArrayLike, to_cpu: bool = False) -> StorageView:
         """The result is always in the host's memory, which is what `to_cpu` asks for."""
-        return self._encode(self._spectrograms(as_batch(features)))
+        encoded = self._encode(self._spectrograms(as_batch(features)))
+        _encoded.add(encoded)
+        return encoded
 
     @checked
     def generate(
@@ -137,7 +142,7 @@ class Whisper(SpeechModel):
         suppress = BanTokens(self._suppressed(suppress_tokens))
         tasks = []
         for (head, forced), budget, source in zip(
-            parts, budgets, self._sources(batch), strict=True
+            parts, budgets, self._sources(features, batch), strict=True
         ):
             rules: list[Rule] = [suppress]
             if suppress_blank:
@@ -166,7 +171,7 @@ class Whisper(SpeechModel):
         special = self._tokens
         if not special.is_multilingual:
             raise RuntimeError("detect_language can only be called on multilingual models")
-        sources = self._sources(as_batch(features))
+        sources = self._sources(features, as_batch(features))
         logits = np.empty((len(sources), 1, len(special.vocabulary)), np.float32)
         tasks = [
             Forward([special.start], "logits", rows, source)
@@ -199,9 +204,10 @@ class Whisper(SpeechModel):
         counts = _frame_counts(num_frames, len(batch))
         start = special.checked_ids(start_sequence, "start_sequence")
         texts = [special.checked_ids(text, "each of text_tokens") for text in text_tokens]
+        sources = self._sources(features, batch)
         tasks = [
             Aligning(special, start, text, source, count // 2)
-            for text, source, count in zip(texts, self._sources(batch), counts, strict=True)
+            for text, source, count in zip(texts, sources, counts, strict=True)
         ]
         results = []
         for heads, probabilities in wait(self.engine.submit(tasks, [len(t) for t in texts])):
@@ -222,9 +228,12 @@ class Whisper(SpeechModel):
             raise invalid_shape(batch.shape, expected)
         return batch.transpose(0, 2, 1)
 
-    def _sources(self, batch: Floats) -> list[Source]:
+    def _sources(self, features: object, batch: Floats) -> list[Source]:
         encoder = self._encoder
-        is_encoded = batch.shape[2] == encoder.spec.width and batch.shape[1] != self.n_mels
+        is_encoded = batch.shape[2] == encoder.spec.width and (
+            batch.shape[1] != self.n_mels
+            or (isinstance(features, StorageView) and features in _encoded)
+        )
         windows = batch if is_encoded else self._spectrograms(batch)
         if len(windows) and not windows.shape[1]:
             raise ValueError("Invalid input features shape: the features have no frames")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Real
@@ -16,7 +17,7 @@ from tolka.decoding import checked
 from tolka.text import Tokenizer, load_tokenizer
 from tolka_models.languages import choose_language
 from tolka_speech._audio import AudioInput, open_recording
-from tolka_speech._transcriber import OnSegment, collect, seconds
+from tolka_speech._transcriber import OnSegment, collect, seconds, whole_text
 from tolka_speech._whisper_tokens import WhisperTokens
 from tolka_speech._whisper_windows import Options, Transcription
 from tolka_speech.transcript import Transcript
@@ -81,13 +82,15 @@ class WhisperTranscriber:
             raise ValueError("temperatures must be one or more numbers that are not negative")
         if not beam_size:
             raise ValueError("The beam size must be > 0")
-        hint = []
-        if prompt and prompt.strip():
-            hint = self.tokenizer.encode(f" {prompt.strip()}", add_special_tokens=False)
+        hint = self._hint(prompt.strip()) if prompt and prompt.strip() else []
         options = Options(translate, word_timestamps, beam_size, ladder, use_context, hint)
         with open_recording(audio, sample_rate) as recording:
             work = Transcription(self.model, self._special, options, language)
             segments = collect(recording, work.windows(recording), on_segment, progress)
-        text = (" " if work.is_spaced else "").join(segment.text for segment in segments)
-        duration = seconds(recording.position)
+        text, duration = whole_text(segments), seconds(recording.position)
         return Transcript(text, segments, duration, work.language, work.language_probability)
+
+    def _hint(self, prompt: str) -> list[int]:
+        # The tokenizer takes timestamps such as <|0.00|> for ordinary words, unless they are cut.
+        parts = re.split(r"(?<=<\|)", f" {prompt}")
+        return [i for part in parts for i in self.tokenizer.encode(part, add_special_tokens=False)]

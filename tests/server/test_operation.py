@@ -85,6 +85,19 @@ def test_a_full_server_refuses_until_a_client_leaves(small, changes):
     assert small.post("/v1/completions", SHORT).status_code == 200
 
 
+def test_a_client_that_stops_reading_loses_its_place(small):
+    body = ENDLESS | {"stream": True, "logprobs": 20, "n": 8}
+    with small.send("/v1/completions", body):
+        small.wait_for("tolka_active_batches", 8)
+        small.wait_for("tolka_active_requests", 0, seconds=120)
+        small.wait_for("tolka_active_batches", 0)
+
+
+def test_an_empty_key_does_not_open_the_server():
+    result = CliRunner(env={"TOLKA_API_KEY": ""}).invoke(cli, ["serve", "./none", "--port", "0"])
+    assert "The API key is empty" in result.output
+
+
 def test_a_client_that_leaves_stops_its_translation(small):
     body = {"model": "translator", "input": ["A fox."] * 2048, "source": "en", "target": "de"}
     with small.send("/v1/translate", body | {"beam_size": 16, "max_tokens": 1024}):

@@ -67,7 +67,7 @@ def test_transcriptions(client, offline, recording, name):
     assert ask(response_format="srt") == expected.to_srt()
     assert ask(response_format="vtt") == expected.to_vtt()
     *deltas, done = ask(stream=True)
-    assert done.text == expected.text
+    assert done.text == "".join(event.delta for event in deltas) == expected.text
     assert [event.delta.strip() for event in deltas] == [s.text for s in expected.segments]
 
 

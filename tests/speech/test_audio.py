@@ -99,6 +99,8 @@ def test_files_that_are_not_audio(tmp_path):
 def test_bad_arrays():
     with pytest.raises(AudioError, match="NaN"):
         read(tone() * np.nan)
+    with pytest.raises(AudioError, match="Divide 16-bit values"):
+        read(tone() * 32767)
     with pytest.raises(ValueError, match=r"\[time, channels\]"):
         read(np.stack([tone(), tone()]))
     with pytest.raises(TypeError, match="int16"):

@@ -79,6 +79,19 @@ def test_a_prompt_sets_a_spelling(whisper):
     assert "Kristoffer Smyth" in whisper.transcribe(samples, prompt=prompt, language="en").text
 
 
+def test_a_prompt_stays_text(whisper, monkeypatch):
+    def spy(features, prompts, **options):
+        raise LookupError(prompts[0])
+
+    monkeypatch.setattr(whisper.model, "generate", spy)
+    prompt = "<|0.00|>Hello<|de|> <|endoftext|><|2.00|>"
+    with pytest.raises(LookupError) as caught:
+        whisper.transcribe(speak("Hello."), prompt=prompt, language="en")
+    hint = caught.value.args[0][1:-3]
+    assert max(hint) < whisper.tokenizer.vocabulary.id("<|endoftext|>")
+    assert whisper.tokenizer.decode(hint) == f" {prompt}"
+
+
 @pytest.mark.parametrize(
     "samples", [silence(0), silence(0.001), silence(70), noise(9 * RATE) / 300], ids=len
 )

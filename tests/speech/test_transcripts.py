@@ -1,6 +1,7 @@
 """From tokens to segments and words, and from those to subtitles."""
 
 import json
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import tolka
 from speech.recordings import RATE, bursts, silence
 from speech.speech_models import (
+    LETTERS,
     TEXT_TOKENS,
     noise,
     save_ctc,
@@ -135,3 +137,33 @@ def test_ctc_needs_a_head(tmp_path):
     save_ctc(wav2vec2(head=False), tmp_path)
     with pytest.raises(ModelError, match="no CTC head"):
         tolka.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "gap"),
+    [("One.", "Two", " "), ("안녕", "하세요", " "), ("你好。", "iPhone", ""), ("สวัสดี", "ครับ", "")],
+)
+def test_segments_are_joined_as_their_script_asks(first, second, gap):
+    assert Segment(0, 1, first).text_after(None) == first
+    assert Segment(1, 2, second).text_after(Segment(0, 1, first)) == gap + second
+
+
+def test_ctc_segments_end_in_a_script_without_spaces(tmp_path):
+    save_ctc(wav2vec2(), tmp_path)
+    letters = ["<pad>", *map(chr, range(0x4E00, 0x4E00 + len(LETTERS) - 1))]
+    transcriber = tolka.load(tmp_path)
+    transcriber._texts = ["", *letters[1:]]
+    result = transcriber.transcribe(bursts(30))
+    assert len(result.segments) >= 4
+    assert all(segment.end - segment.start < 7.5 for segment in result.segments)
+    with open_recording(bursts(30)) as recording:
+        tokens = [token for token, _ in groupby(f[1] for f in transcriber._frames(recording))]
+    assert result.text == "".join(letters[token] for token in tokens if token)
+
+
+def test_an_encoding_with_the_shape_of_a_spectrogram(folder):
+    model = tolka.models.Whisper(folder, compute_type="float32")
+    features = noise(1, model.n_mels, 2 * model.n_mels)
+    encoded = model.encode(features)
+    assert encoded.shape[1] == model.n_mels
+    assert model.detect_language(encoded) == model.detect_language(features)

@@ -65,7 +65,7 @@ void tolka_model_free(tolka_model *model);
 tolka_status tolka_translate(tolka_model *model, const tolka_text *texts, size_t count,
                              const char *options, tolka_result **result);
 
-/* The result's text is the output, or what `callback` got before it stopped. It may be NULL. */
+/* The result's text is the output, or what `callback`, if not NULL, got before it stopped. */
 tolka_status tolka_generate(tolka_model *model, tolka_text prompt, const char *options,
                             tolka_callback callback, void *context, tolka_result **result);
 
