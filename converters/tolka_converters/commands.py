@@ -16,7 +16,8 @@ from tolka.engine import Placement, read_checkpoint
 from tolka.plugin import registry
 from tolka_converters import conversion
 from tolka_converters.converter import Converter, TransformersConverter
-from tolka_converters.native.manifest import is_native, read_manifest
+from tolka_converters.native.layout import is_native
+from tolka_converters.native.manifest import read_manifest
 from tolka_converters.quantization import QUANTIZATIONS
 from tolka_converters.verification.compare import TOKENS, compare
 from tolka_converters.verification.samples import TEXT, read_lines

@@ -15,13 +15,13 @@ from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.text import load_tokenizer
 from tolka.weights import Encoding, Weight
-from tolka_converters.huggingface.download import fetch_missing
-from tolka_converters.native.manifest import WEIGHTS_FILE
+from tolka_converters.native.folder import read_folder
+from tolka_converters.native.layout import WEIGHTS_FILE
 from tolka_converters.native.output import check_output, staged_folder
-from tolka_converters.native.reader import NativeReader, check_vocabularies
 from tolka_converters.native.weights_file import WeightsWriter
 from tolka_converters.native.writer import describe, write_model
 from tolka_converters.quantization import QUANTIZATIONS, gptq, plan, rounding
+from tolka_converters.sizes import check_vocabularies
 from tolka_converters.verification.compare import compare
 from tolka_converters.verification.report import Report
 from tolka_converters.verification.samples import Sample, read_lines, text_samples
@@ -87,7 +87,7 @@ def convert(
     with staged_folder(destination, options.force) as folder:
         _write_weights(checkpoint, folder / WEIGHTS_FILE, encodings, samples)
         write_model(checkpoint, folder, spec, quantization, extra_files)
-        written = NativeReader().read(ModelFiles(os.fspath(output), folder))
+        written = read_folder(ModelFiles(os.fspath(output), folder))
         plan.build(written)
         if not options.verify:
             return None
@@ -101,7 +101,7 @@ def convert(
 
 
 def _extra_files(files: ModelFiles, options: Options) -> dict[str, tuple[ModelFiles, str]]:
-    fetch_missing(files, options.copy_files)
+    files.fetch(options.copy_files)
     if missing := [name for name in options.copy_files if not files.has(name)]:
         raise ValueError(f"File {missing[0]} does not exist in model {files.label}")
     extra = {Path(name).name: (files, name) for name in options.copy_files}

@@ -8,14 +8,13 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tolka.checkpoint import Checkpoint
 from tolka.engine import read_checkpoint
-from tolka.errors import ModelError
-from tolka.files import ModelFiles
-from tolka_converters.huggingface.download import MODEL_FILES, fetch_missing
+from tolka.files import locate
+from tolka_converters.huggingface.download import MODEL_FILES
+from tolka_converters.huggingface.reader import HuggingFaceReader
 from tolka_converters.quantization import QUANTIZATIONS
 
 if TYPE_CHECKING:
@@ -116,9 +115,7 @@ class TransformersConverter(Converter):
             )
         if self._revision is None:
             return read_checkpoint(self._model)
-        checkpoint = read_checkpoint(self._download_revision())
-        checkpoint.files.label = f"{os.fspath(self._model)}@{self._revision}"
-        return checkpoint
+        return HuggingFaceReader().read(locate(self._model, MODEL_FILES, revision=self._revision))
 
     def adjust(self, options: Options) -> Options:
         quantization = options.quantization
@@ -133,26 +130,8 @@ class TransformersConverter(Converter):
 
     def get_model_file(self, filename: str) -> str:
         """The path of one of the source's files, which is downloaded if need be."""
-        files: ModelFiles = self.read().files
-        if self._revision is None:
-            fetch_missing(files, [filename])
+        files = self.read().files
+        files.fetch([filename])
         if not (files.folder and files.has(filename)):
             raise ValueError(f"File {filename} does not exist in model {files.label}")
         return str(files.folder / filename)
-
-    def _download_revision(self) -> Path:
-        from huggingface_hub import snapshot_download
-
-        name = os.fspath(self._model)
-        if Path(name).expanduser().exists():
-            raise ValueError(f"'{name}' is on this machine, and only the Hub has revisions")
-        patterns = [*MODEL_FILES, "model-*.safetensors", "[0-9]_*/*", *self._copy_files]
-        try:
-            folder = Path(snapshot_download(name, revision=self._revision, allow_patterns=patterns))
-            if not any(folder.glob("*.safetensors")):
-                snapshot_download(name, revision=self._revision, allow_patterns="pytorch_model*")
-        except Exception as error:  # The client passes on its transport's exceptions.
-            raise ModelError(
-                f"Unable to download the revision '{self._revision}' of '{name}': {error}"
-            ) from None
-        return folder

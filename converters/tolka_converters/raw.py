@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.weights import Block, Weight
+from tolka_converters.checksum import Check, unchecked
 
 INTEGERS = {"U8": "u1", "I8": "i1", "I16": "<i2", "I32": "<i4"}
 
@@ -27,6 +28,7 @@ class RawTensor(Weight):
         files: ModelFiles,
         file_name: str,
         place: range,
+        check: Check = unchecked,
     ) -> None:
         """`dtype` is a safetensors name, and `place` the tensor's bytes in the file."""
         super().__init__(name, shape)
@@ -34,6 +36,7 @@ class RawTensor(Weight):
         self._files = files
         self._file_name = file_name
         self._place = place
+        self._check = check
         if file := files.fingerprint(file_name):
             self.fingerprint = f"{dtype} {self.shape} at {place} in {file}"
 
@@ -45,6 +48,7 @@ class RawTensor(Weight):
 
     def integers(self, start: int, stop: int) -> NDArray[Any]:
         """These rows of a tensor whose type is one of `INTEGERS`."""
+        self._check()
         dtype = np.dtype(INTEGERS[self.dtype])
         row_bytes = math.prod(self.shape[1:]) * dtype.itemsize
         if len(self._place) == self.shape[0] * row_bytes:

@@ -2,18 +2,48 @@
 
 from __future__ import annotations
 
+import codecs
+import glob
 import io
 import json
 import os
 import re
+import stat
 import time
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
 from tolka.errors import ModelError
 
-__all__ = ["ModelFiles", "locate"]
+__all__ = ["TOKENIZER_FILES", "ModelFiles", "locate"]
+
+TOKENIZER_FILES = (
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "merges.txt",
+    "sentencepiece.bpe.model",
+    "sentencepiece.model",
+    "source.bpe",
+    "source.spm",
+    "special_tokens_map.json",
+    "spiece.model",
+    "spm.model",
+    "target.bpe",
+    "target.spm",
+    "target_vocab.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+)
+"""Exact names: in a download, a wildcard also matches the copies under `onnx/` and the like."""
+
+_POINTER = b"version https://git-lfs"
+_MAX_READ_BYTES = 256 << 20
+_MAX_PROBLEM_LENGTH = 400
 
 
 class ModelFiles:
@@ -31,38 +61,61 @@ class ModelFiles:
         """The file in `folder` that the user named, if it was not the folder itself."""
         self._contents = contents or {}
         self._fingerprints: dict[str, str | None] = {}
+        self._repository: str | None = None
 
     def has(self, name: str) -> bool:
-        return name in self._contents or bool(self.folder and self._path(name).is_file())
+        return name in self._contents or bool(self.folder and os.path.isfile(self._path(name)))
 
     def names(self) -> list[str]:
         """In order, without those of subfolders."""
-        stored = self.folder.iterdir() if self.folder else ()
         try:
+            stored = self.folder.iterdir() if self.folder else ()
             return sorted({*self._contents, *(path.name for path in stored if path.is_file())})
         except OSError as error:
             raise ModelError(f"Unable to list the model '{self.label}': {error.strerror}") from None
 
+    def fetch(self, names: Iterable[str]) -> None:
+        """Add files to the cached copy of a model from the Hub. Other models stay as they are."""
+        missing = [glob.escape(name) for name in names if not self.has(name)]
+        if missing and self.folder and self._repository:
+            # The folder is named after its commit, which the branch may have left since.
+            _download(self._repository, missing, self.folder.name)
+
     def with_contents(self, contents: Mapping[str, bytes]) -> ModelFiles:
         """The same files, with these added or put in their place."""
-        return ModelFiles(self.label, self.folder, {**self._contents, **contents}, self.chosen)
+        files = ModelFiles(self.label, self.folder, {**self._contents, **contents}, self.chosen)
+        files._repository = self._repository
+        return files
 
     def open(self, name: str) -> BinaryIO:
-        try:
-            if self.folder and name not in self._contents:
-                return self._path(name).open("rb")
+        if name in self._contents:
             return io.BytesIO(self._contents[name])
-        except (OSError, KeyError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is not among the files"
-            raise ModelError(
-                f"Unable to open file '{name}' in model '{self.label}': {cause}"
-            ) from None
+        cause = "it is not among the files"
+        if self.folder:
+            path = self._path(name)
+            try:
+                # A pipe would block, and a device may have no end.
+                if stat.S_ISREG(path.stat().st_mode):
+                    return path.open("rb")
+                cause = "it is not a regular file"
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", None) or "no file can have that name"
+        remedy = "Check that the model was copied whole"
+        if self._repository:
+            remedy = "If the repository has it, load the model once with the Hub in reach"
+        raise ModelError(
+            f"Unable to open file '{_shortened(name)}' in model '{self.label}': {cause}. {remedy}."
+        )
+
+    def size(self, name: str) -> int:
+        with self.open(name) as file:
+            return file.seek(0, os.SEEK_END)
 
     def fingerprint(self, name: str) -> str | None:
         """Changes whenever the file does. None for a file in memory, or one too new to be sure."""
         if name not in self._fingerprints:
             self._fingerprints[name] = None
-            if self.folder and self.has(name):
+            if self.folder and name not in self._contents and self.has(name):
                 path = self._path(name).resolve()
                 status = path.stat()
                 # File times are coarse: a second write just after the first could look the same.
@@ -72,8 +125,35 @@ class ModelFiles:
         return self._fingerprints[name]
 
     def read(self, name: str) -> bytes:
+        """All of a file of up to 256 MiB. Weights are read through `open`, a part at a time."""
         with self.open(name) as file:
+            if (size := file.seek(0, os.SEEK_END)) > _MAX_READ_BYTES:
+                raise self.damaged(name, f"it has {size >> 20} MiB, far too many for such a file")
+            file.seek(0)
             return file.read()
+
+    def read_lines(self, name: str, *, keep_returns: bool = False) -> list[str]:
+        """A file with one entry in each line, in UTF-8 or in UTF-16 with a byte order mark.
+
+        Unicode's other separators occur in tokens, and end no line. With `keep_returns`, a token
+        may also end in a carriage return, unless most lines do.
+        """
+        if (data := self.read(name)).startswith(_POINTER):
+            raise self.damaged(name, "it is not the file itself")
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise ModelError(
+                f"Cannot read '{name}' in model '{self.label}': line {line} is not UTF-8 text. "
+                "Save the file as UTF-8, or fetch it again."
+            ) from None
+        ending = "\n" if "\n" in text else "\r"
+        lines = text.removesuffix(ending).split(ending) if text else []
+        if keep_returns and 2 * text.count("\r\n") <= text.count("\n"):
+            return lines
+        return [line.removesuffix("\r") for line in lines]
 
     def read_json(self, name: str, expected: type = dict) -> Any:
         try:
@@ -86,39 +166,54 @@ class ModelFiles:
 
     def damaged(self, name: str, problem: str) -> ModelError:
         """The error to raise for a file that cannot be understood."""
+        remedy = "Fetch the file again"
         with self.open(name) as file:
-            if file.read(24).startswith(b"version https://git-lfs"):
-                problem = "it is a Git LFS pointer, which `git lfs pull` replaces with the content"
+            if file.read(len(_POINTER)) == _POINTER:
+                problem, remedy = "it is a Git LFS pointer", "Run `git lfs pull` for its content"
         return ModelError(
-            f"Cannot read '{name}' in model '{self.label}': {problem}. Fetch the file again."
+            f"Cannot read '{name}' in model '{self.label}': {_shortened(problem)}. {remedy}."
         )
 
     def _path(self, name: str) -> Path:
         assert self.folder
         # Names come from the model's own files, which must not reach the rest of the disk.
-        relative = PurePosixPath(name.replace("\\", "/"))
-        if relative.is_absolute() or ".." in relative.parts or ":" in name or "\0" in name:
-            raise ModelError(f"The model '{self.label}' names a file outside its folder: {name!r}")
-        return self.folder / relative
+        relative = PureWindowsPath(name)
+        if relative.anchor or ".." in relative.parts or (os.name == "nt" and ":" in name):
+            raise ModelError(
+                f"The model '{self.label}' names a file outside its folder: {_shortened(name)!r}"
+            )
+        return self.folder.joinpath(*relative.parts)
 
 
-def locate(model: str | os.PathLike[str], patterns: Iterable[str]) -> ModelFiles:
+def _shortened(text: str) -> str:
+    """What a message quotes from a file can be of any length."""
+    return text if len(text) <= _MAX_PROBLEM_LENGTH else f"{text[:_MAX_PROBLEM_LENGTH]}..."
+
+
+def locate(
+    model: str | os.PathLike[str], patterns: Iterable[str], *, revision: str | None = None
+) -> ModelFiles:
     """Find a folder or a file, or download the files of `owner/name` that match `patterns`."""
     label = os.fspath(model)
-    folder = Path(label).expanduser()
-    if folder.is_dir():
-        return ModelFiles(label, folder.resolve())
-    if folder.exists():
-        return ModelFiles(label, folder.parent.resolve(), chosen=folder.name)
+    path = Path(os.path.expanduser(label))
+    if os.path.exists(path):
+        if revision is not None:
+            raise ValueError(f"'{label}' is on this machine, and only the Hub has revisions")
+        if path.is_dir():
+            return ModelFiles(label, path.resolve())
+        return ModelFiles(label, path.parent.resolve(), chosen=path.name)
     if isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", label):
-        return ModelFiles(label, _download(label, list(patterns)))
+        folder = _download(label, list(patterns), revision)
+        files = ModelFiles(label if revision is None else f"{label}@{revision}", folder)
+        files._repository = label
+        return files
     raise ModelError(
         f"Unable to open file 'model.bin' or 'config.json' in model '{label}': there is no such "
         "folder. Give a model's folder, or a Hugging Face name such as 'owner/name'."
     )
 
 
-def _download(name: str, patterns: list[str]) -> Path:
+def _download(name: str, patterns: list[str], revision: str | None) -> Path:
     from huggingface_hub import errors, snapshot_download
     from tqdm.auto import tqdm
 
@@ -130,13 +225,20 @@ def _download(name: str, patterns: list[str]) -> Path:
             super().__init__(*arguments, **settings)
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=Progress))
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=Progress)
+        )
     except errors.GatedRepoError:
         remedy = "It is gated: accept its terms on huggingface.co, then run `hf auth login`"
     except errors.RepositoryNotFoundError:
         remedy = "Check the name; a private model needs `hf auth login`"
+    except errors.RevisionNotFoundError:
+        remedy = f"It has no revision '{revision}'"
     except errors.LocalEntryNotFoundError:
-        remedy = "It is not cached, and the Hub is out of reach or lacks it: check name and network"
+        remedy = (
+            "It is not cached, and the Hub is out of reach or lacks it. Check the name, the "
+            "network and HF_HUB_OFFLINE, or copy the model's folder to this machine"
+        )
     except Exception as error:  # The client passes on its transport's exceptions, of no one kind.
         remedy = f"The download failed ({error})"
     raise ModelError(

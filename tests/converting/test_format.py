@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tolka
-from converting.tools import error, logits, weights
+from converting.tools import convert, error, logits, weights
 from tolka.engine import read_checkpoint
 from tolka.errors import ModelError
 from tolka.plugin import registry
@@ -112,7 +112,7 @@ def test_bad_manifest(old, new, message, model):
         ("weights.safetensors", lambda data: data.replace(b":offsets", b":offset_"), "do not fit"),
         ("weights.safetensors", lambda data: data.replace(b'": 16', b'": 96'), "do not fit"),
         ("weights.safetensors", lambda data: data.replace(b'"ties"', b'"tics"'), "not Tolka's"),
-        ("vocabulary.json", lambda data: b'["a"]', "has 1 tokens"),
+        ("vocabulary.json", lambda data: b'["a"]', "vocabulary of 1 tokens"),
         ("vocabulary.json", lambda data: b"[1]", "strings"),
     ],
 )
@@ -122,8 +122,9 @@ def test_damaged_file(name, damage, message, model):
         tolka.Generator(model)
 
 
-def test_weights_beyond_4_gib(model):
+def test_weights_beyond_4_gib(model, out):
     """The file is sparse, so it takes no room."""
+    model = convert(model, out, verify=False)
     expected = weights(model)["head.weight"].array()
     data = (model / "weights.safetensors").read_bytes()
     size, gap = int.from_bytes(data[:8], "little"), 5 << 30

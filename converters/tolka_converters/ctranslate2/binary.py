@@ -11,8 +11,8 @@ import numpy as np
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
+from tolka_converters.ctranslate2.reader import MODEL_FILE
 
-MODEL_FILE = "model.bin"
 NEWEST_VERSION = 6
 
 _TYPES_BY_ID = dict(enumerate(("float32", "int8", "int16", "int32", "float16", "bfloat16")))

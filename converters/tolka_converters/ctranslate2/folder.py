@@ -60,11 +60,7 @@ class Folder:
                 f"Cannot load the {stem.replace('_', ' ')} from the model '{self.files.label}': "
                 f"it has neither {stem}.json nor {stem}.txt. Copy the whole converted folder."
             )
-        lines = self.files.read(name).decode(errors="replace").removesuffix("\n").split("\n")
-        # A carriage return may belong to a token, unless every line has one.
-        if all(line.endswith("\r") for line in lines):
-            return [line[:-1] for line in lines]
-        return lines
+        return self.files.read_lines(name, keep_returns=True)
 
     def vocabulary(self, stem: str, size: int) -> Vocabulary:
         """The vocabulary of a table with `size` rows, with the configured special tokens."""

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 from tolka.checkpoint import Checkpoint, Reader
-from tolka.files import ModelFiles
-from tolka_converters.ctranslate2.binary import MODEL_FILE
-from tolka_converters.ctranslate2.folder import Folder
-from tolka_converters.ctranslate2.text import read_generator, read_text_encoder, read_translator
-from tolka_converters.huggingface.download import TOKENIZER_FILES
+from tolka.files import TOKENIZER_FILES, ModelFiles
 
+MODEL_FILE = "model.bin"
 _VOCABULARY_FILES = [
     f"{side}vocabulary.{extension}"
     for side in ("", "shared_", "source_", "source_[0-9]*_", "target_")
     for extension in ("json", "txt")
 ]
-_TEXT_MODELS = {
-    "TransformerSpec": read_translator,
-    "TransformerDecoderSpec": read_generator,
-    "TransformerEncoderSpec": read_text_encoder,
-}
 
 
 class CTranslate2Reader(Reader):
@@ -28,13 +20,14 @@ class CTranslate2Reader(Reader):
         return files.has(MODEL_FILE)
 
     def read(self, files: ModelFiles) -> Checkpoint:
+        # Every load asks this reader, and most go on to another.
+        from tolka_converters.ctranslate2.folder import Folder
+
         folder = Folder(files)
-        checkpoint = _TEXT_MODELS.get(folder.spec_name, _read_speech)(folder)
+        if folder.spec_name.startswith("Transformer"):
+            from tolka_converters.ctranslate2.text import read_text as read
+        else:
+            from tolka_converters.ctranslate2.speech import read_speech as read
+        checkpoint = read(folder)
         folder.variables.check_all_read()
         return checkpoint
-
-
-def _read_speech(folder: Folder) -> Checkpoint:
-    from tolka_converters.ctranslate2.speech import read_speech
-
-    return read_speech(folder)

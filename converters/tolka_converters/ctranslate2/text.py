@@ -14,7 +14,15 @@ from tolka_converters.ctranslate2.folder import Folder
 from tolka_converters.ctranslate2.stacks import read_decoder, read_encoder, read_pooler
 
 
-def read_translator(folder: Folder) -> Checkpoint:
+def read_text(folder: Folder) -> Checkpoint:
+    return {
+        "TransformerSpec": _translator,
+        "TransformerDecoderSpec": _generator,
+        "TransformerEncoderSpec": _text_encoder,
+    }[folder.spec_name](folder)
+
+
+def _translator(folder: Folder) -> Checkpoint:
     encoder = read_encoder(folder.root, folder.default_heads)
     spec = replace(read_decoder(folder.root, folder.default_heads), encoder=encoder)
     shared = folder.has_vocabulary("shared_vocabulary")
@@ -31,12 +39,12 @@ def read_translator(folder: Folder) -> Checkpoint:
     )
 
 
-def read_generator(folder: Folder) -> Checkpoint:
+def _generator(folder: Folder) -> Checkpoint:
     spec = read_decoder(folder.root)
     return _checkpoint(folder, spec, folder.vocabulary("vocabulary", spec.vocabulary_size))
 
 
-def read_text_encoder(folder: Folder) -> Checkpoint:
+def _text_encoder(folder: Folder) -> Checkpoint:
     spec = ModelSpec(encoder=read_encoder(folder.root), pooler=read_pooler(folder.root))
     vocabulary = folder.vocabulary("vocabulary", spec.vocabulary_size)
     return _checkpoint(folder, spec, vocabulary, source_vocabularies=[vocabulary])

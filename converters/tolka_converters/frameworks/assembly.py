@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -29,6 +27,7 @@ from tolka.spec import (
 )
 from tolka.vocabulary import Vocabulary
 from tolka.weights import Weight, WeightSet
+from tolka_converters.sizes import check_vocabularies, commonest_encoding
 
 __all__ = ["Assembly", "AttentionNames", "FeedForwardNames", "LayerNames", "Style"]
 
@@ -162,34 +161,18 @@ class Assembly:
     ) -> Checkpoint:
         """Refuses tensors that found no place. `more` are the other fields of `Checkpoint`."""
         WeightSet({n: w for n, w in self.tensors.items() if n not in self._used}).check_all_taken()
-        tables = [(vocabulary, spec.vocabulary_size)]
-        if spec.encoder:
-            inputs = (spec.encoder.embedding.tokens, *spec.encoder.embedding.features)
-            if len(inputs) != len(sources):
-                raise self._misfit(f"{len(sources)} source vocabularies for {len(inputs)} inputs")
-            tables += zip(sources, (table.size for table in inputs), strict=True)
-        for tokens, rows in tables:
-            if len(tokens) != rows:
-                raise self._misfit(f"a vocabulary of {len(tokens)} tokens for {rows} embeddings")
-        sizes: Counter[str] = Counter()
-        for weight in self.weights.values():
-            sizes[weight.encoding] += math.prod(weight.shape)
-        return Checkpoint(
+        checkpoint = Checkpoint(
             self.files,
             registry().families["transformer"].get(),
             spec,
             WeightSet(self.weights),
             vocabulary,
             sources,
-            saved_type=sizes.most_common(1)[0][0],
+            saved_type=commonest_encoding(self.weights.values()),
             **more,
         )
-
-    def _misfit(self, problem: str) -> ModelError:
-        return _VocabularyError(
-            f"The model '{self.files.label}' has {problem}. "
-            "Use the vocabulary files that it was trained with."
-        )
+        check_vocabularies(checkpoint, required=True)
+        return checkpoint
 
     def _layer(self, name: str, names: LayerNames, style: Style) -> Layer:
         rotary = {"rotary": style.rotary, "window": style.window}
@@ -244,7 +227,3 @@ class Assembly:
             gated = bool(self.dense(f"{name}.gate", names.gate))
         norms = self._norms(name, names.norm, style)
         return FeedForward(width, style.activation, norms, gated, bias)
-
-
-class _VocabularyError(ModelError, ValueError):
-    """CTranslate2's converters raise `ValueError` for a vocabulary of the wrong size."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -32,8 +33,9 @@ from tolka_converters.frameworks.assembly import (
 )
 from tolka_converters.frameworks.finding import StrPath, local, with_subwords
 from tolka_converters.frameworks.settings import Settings
-from tolka_converters.huggingface.tensors import read_safetensors
+from tolka_converters.safetensors_file import read_safetensors
 
+_SHARD = re.compile(r"model\.\d+\.safetensors")
 _ACTIVATIONS = {
     f"{gating}{name}": activation
     for gating in ("", "gated-", "fused-gated-")
@@ -70,7 +72,7 @@ _UNSUPPORTED_ROTARY = (
 
 class EoleReader(Reader):
     def recognizes(self, files: ModelFiles) -> bool:
-        return files.has("model.00.safetensors") and files.has("vocab.json")
+        return files.has("vocab.json") and any(map(_SHARD.fullmatch, files.names()))
 
     def read(self, files: ModelFiles) -> Checkpoint:
         config = Settings(files.label, files.read_json("config.json"))
@@ -79,9 +81,8 @@ class EoleReader(Reader):
         shared.require("generator_function", "softmax")
         translates = bool(shared.get("encoder", {}))
         tensors: dict[str, Weight] = {}
-        for name in files.names():
-            if name.startswith("model.") and name.endswith(".safetensors"):
-                tensors |= read_safetensors(files, name)
+        for name in filter(_SHARD.fullmatch, files.names()):
+            tensors |= read_safetensors(files, name)
 
         subwords = _subword_models(config)
         model = _Eole(with_subwords(files, *subwords, starts=not translates), tensors)
@@ -147,7 +148,7 @@ class _Eole(Assembly):
         style = Style(
             heads,
             options.choice("mlp_activation_fn", _ACTIVATIONS, "relu"),
-            epsilon=options.get("norm_eps", 1e-5),
+            epsilon=options.positive("norm_eps", 1e-5),
             rms_norm=options.choice("layer_norm", {"standard": False, "rms": True}, "standard"),
             rotary=_rotary(options.section("rope_config"), head_width)
             if kind == "Rotary"
@@ -157,6 +158,7 @@ class _Eole(Assembly):
         )
         prefix = f"{side}.transformer_layers."
         stored = [f"{prefix}{i}" for i in self.depth(prefix)]
+        options.check_depth(len(stored), "layers")
         layers = self.layers(side, [self._names(name, options, cross) for name in stored], style)
         layers = tuple(map(self._scaled, layers, stored))
         normed = options.get("final_encoder_layer_norm", True)
@@ -230,14 +232,14 @@ class _Eole(Assembly):
 def _rotary(options: Settings, head_width: int) -> Rotary:
     options.forbid(*_UNSUPPORTED_ROTARY)
     scaling = Llama3Scaling(
-        options.get("scaling_factor", 8.0),
-        options.get("low_freq_factor", 1.0),
-        options.get("high_freq_factor", 4.0),
+        options.positive("scaling_factor", 8.0),
+        options.positive("low_freq_factor", 1.0),
+        options.positive("high_freq_factor", 4.0),
         options.count("original_max_position_embeddings", 8192),
     )
     return Rotary(
         options.get("rotary_dim", 0) or head_width,
-        options.get("rotary_theta", 10000.0),
+        options.positive("rotary_theta", 10000.0),
         options.get("rotary_interleave", True),
         options.choice("scaling_type", {None: None, "llama3": scaling}, None),
     )

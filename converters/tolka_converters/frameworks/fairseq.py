@@ -34,7 +34,6 @@ from tolka_converters.frameworks.finding import (
     beside,
     file_at,
     local,
-    read_lines,
     with_subwords,
 )
 from tolka_converters.frameworks.inert_pickle import Record, fields
@@ -219,7 +218,7 @@ def _dictionary(
                 "--source_lang and --target_lang."
             )
     tokens = ["<s>", "<blank>", "</s>", "<unk>"]
-    for number, line in enumerate(read_lines(files, name), 1):
+    for number, line in enumerate(files.read_lines(name), 1):
         token, _, count = line.rstrip().removesuffix(" #fairseq:overwrite").rpartition(" ")
         if not count.lstrip("-").isdecimal():
             raise files.damaged(name, f"line {number} is not `token count`")

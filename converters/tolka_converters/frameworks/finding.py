@@ -62,15 +62,6 @@ def beside(files: ModelFiles, recorded: object) -> str:
     return str(path) if inside and files.has(str(path)) else path.name
 
 
-def read_lines(files: ModelFiles, name: str) -> list[str]:
-    """Only a line feed ends a line: other separators occur in tokens."""
-    try:
-        text = files.read(name).decode()
-    except UnicodeDecodeError:
-        raise files.damaged(name, "it is not UTF-8 text") from None
-    return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]
-
-
 def with_subwords(
     files: ModelFiles, source: object = None, target: object = None, *, starts: bool = False
 ) -> ModelFiles:

@@ -4,17 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-import numpy as np
 import yaml
-from numpy.typing import NDArray
 
 from tolka.checkpoint import Checkpoint, Reader
 from tolka.errors import ModelError
@@ -29,8 +23,9 @@ from tolka.spec import (
     Stack,
 )
 from tolka.vocabulary import Vocabulary
-from tolka.weights import Computed, Weight
+from tolka.weights import Weight
 from tolka_converters.converter import Converter
+from tolka_converters.frameworks import npz
 from tolka_converters.frameworks.assembly import (
     Assembly,
     AttentionNames,
@@ -45,10 +40,10 @@ from tolka_converters.frameworks.finding import (
     candidates,
     file_at,
     only,
-    read_lines,
     with_subwords,
 )
 from tolka_converters.frameworks.settings import Settings, read_yaml
+from tolka_converters.pieces import read_pieces
 
 _CONFIG = "special:model.yml"
 _UNSUPPORTED = (
@@ -89,12 +84,8 @@ class MarianConverter(Converter):
 
 
 def _models(files: ModelFiles) -> list[str]:
-    def has_config(name: str) -> bool:
-        with _archive(files, name) as archive:
-            return f"{_CONFIG}.npy" in archive.namelist()
-
     names = [name for name in candidates(files, "*.npz") if not name.endswith(".optimizer.npz")]
-    return list(filter(has_config, names))
+    return [name for name in names if npz.holds(files, name, _CONFIG)]
 
 
 def _vocabularies(files: ModelFiles, model: str) -> list[str]:
@@ -111,10 +102,10 @@ def _vocabularies(files: ModelFiles, model: str) -> list[str]:
 
 
 def read_marian(files: ModelFiles, name: str, vocabularies: Sequence[File]) -> Checkpoint:
-    tensors = _read_npz(files, name)
-    if tensors.pop(_CONFIG, None) is None:
+    if not npz.holds(files, name, _CONFIG):
         raise files.damaged(name, f"it lacks {_CONFIG}, which every Marian model has")
-    settings = read_yaml(files, name, _array(files, name, _CONFIG).tobytes().rstrip(b"\0"))
+    tensors = npz.read_tensors(files, name, skip=_CONFIG)
+    settings = read_yaml(files, name, npz.read_array(files, name, _CONFIG).tobytes().rstrip(b"\0"))
     settings.require("type", "transformer")
     settings.require("transformer-decoder-autoreg", "self-attention")
     settings.require("transformer-attention-mask", "default")
@@ -129,7 +120,7 @@ def read_marian(files: ModelFiles, name: str, vocabularies: Sequence[File]) -> C
     weight = stored.transposed() if stored else model.optional(f"{output}_Wt", 2)
     head = model.head(weight, model.optional(f"{output}_b"))
     layer = str(settings.values.get("transformer-guided-alignment-layer", "last"))
-    reported = ReportedAttention(int(layer) - 1 if layer.isdecimal() else -1)
+    reported = ReportedAttention(int(layer[:9]) - 1 if layer.isdecimal() else -1)
     source, target = (_read_vocabulary(*side) for side in sides.values())
     return model.checkpoint(
         ModelSpec(encoder, decoder, head, reported_attention=reported),
@@ -208,68 +199,27 @@ def _names(layer: str, pre_norm: bool) -> LayerNames:
     )
 
 
-@contextmanager
-def _archive(files: ModelFiles, name: str) -> Iterator[zipfile.ZipFile]:
-    try:
-        with files.open(name) as file, zipfile.ZipFile(file) as archive:
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, OSError) as error:
-        raise files.damaged(name, f"it is not a whole .npz archive ({error})") from None
-
-
-def _array(files: ModelFiles, name: str, key: str) -> NDArray[Any]:
-    with _archive(files, name) as archive, archive.open(f"{key}.npy") as member:
-        return np.lib.format.read_array(member, allow_pickle=False)
-
-
-def _read_npz(files: ModelFiles, name: str) -> dict[str, Weight]:
-    tensors: dict[str, Weight] = {}
-    with _archive(files, name) as archive:
-        for entry in archive.infolist():
-            key = entry.filename.removesuffix(".npy")
-            with archive.open(entry) as member:
-                np.lib.format.read_magic(member)
-                shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-            if math.prod(shape) * dtype.itemsize > entry.file_size:
-                raise ValueError(f"it ends inside '{key}'")
-            if dtype.kind != "f" and key != _CONFIG:
-                raise ValueError(f"'{key}' has the type {dtype}, not floats")
-            read = partial(_array, files, name, key)
-            tensors[key] = Computed(key, shape, read, "float16" if dtype == "f2" else "float32")
-    return tensors
-
-
 def _read_vocabulary(files: ModelFiles, name: str) -> Vocabulary:
     if name.endswith(".spm"):
-        tokens = _pieces(files, name)
+        tokens = read_pieces(files, name)
     elif name.endswith((".yml", ".yaml")):
         tokens = _listed_tokens(files, name)
     else:
-        tokens = read_lines(files, name)
+        tokens = files.read_lines(name)
     return Vocabulary(tokens, unk="<unk>", bos="<s>", eos="</s>")
-
-
-def _pieces(files: ModelFiles, name: str) -> list[str]:
-    import sentencepiece
-
-    try:
-        processor = sentencepiece.SentencePieceProcessor(model_proto=files.read(name))
-        return list(processor.id_to_piece(list(range(len(processor)))))
-    except (RuntimeError, ValueError, OSError):
-        raise files.damaged(name, "it is not a SentencePiece model") from None
 
 
 def _listed_tokens(files: ModelFiles, name: str) -> list[str]:
     """The lines are `token: id`, but many such files are not valid YAML as a whole."""
     tokens: dict[int, str] = {}
     pending = ""
-    for number, line in enumerate(read_lines(files, name), 1):
+    for number, line in enumerate(files.read_lines(name), 1):
         token, _, index = line.rpartition(":")
         if line.startswith("? "):
             pending = line[2:]
-        elif index.strip().isdecimal():
+        elif index.strip().isdecimal() and len(index) < 20:
             tokens[int(index)], pending = _unquoted(token or pending), ""
-        elif line:
+        elif line.strip():
             raise files.damaged(name, f"line {number} is not `token: id`")
     if sorted(tokens) != list(range(len(tokens))):
         raise files.damaged(name, "its ids do not count up from 0")

@@ -6,6 +6,7 @@ import math
 from typing import Any, Literal
 
 from tolka.checkpoint import Checkpoint, Reader
+from tolka.errors import MissingWeightError
 from tolka.files import ModelFiles
 from tolka.program import Activation
 from tolka.spec import (
@@ -32,7 +33,7 @@ from tolka_converters.frameworks.inert_pickle import fields
 from tolka_converters.frameworks.settings import Settings
 from tolka_converters.frameworks.torch_archive import state_tensors
 from tolka_converters.frameworks.training import holds_any, load_checkpoint
-from tolka_converters.huggingface.tensors import read_safetensors
+from tolka_converters.safetensors_file import read_safetensors
 
 _ROTARY, _ALIBI = -1, -2
 _ACTIVATIONS = {
@@ -73,9 +74,8 @@ class OpenNMTPyReader(Reader):
         encoder = model.stack("encoder", options, cross=False) if translates else None
         decoder = model.stack("decoder", options, cross=translates)
         generator = "generator.0" if model.has_dense("generator.0") else "generator"
-        head = model.head(
-            model.optional(f"{generator}.weight", 2), model.optional(f"{generator}.bias")
-        )
+        find = model.optional if options.get("share_decoder_embeddings", False) else model.take
+        head = model.head(find(f"{generator}.weight", 2), model.optional(f"{generator}.bias"))
         reported = ReportedAttention()
         if options.get("lambda_align", 0.0):
             layer, heads = options.get("alignment_layer", -3), options.get("alignment_heads", 0)
@@ -110,6 +110,10 @@ def _tensors(files: ModelFiles, name: str, saved: dict[str, Any]) -> dict[str, W
     for shard in files.names():
         if shard.startswith(f"{stem}.") and shard.endswith(".safetensors"):
             tensors |= read_safetensors(files, shard)
+    if not tensors:
+        raise MissingWeightError(
+            f"The model '{files.label}' has no weights. Copy {stem}.*.safetensors beside it."
+        )
     return tensors
 
 
@@ -150,6 +154,7 @@ class _OpenNMTPy(Assembly):
         style = _style(options, width)
         prefix = "encoder.transformer." if side == "encoder" else "decoder.transformer_layers."
         names = [_names(f"{prefix}{i}", options, cross) for i in self.depth(prefix)]
+        options.check_depth(len(names), f"{side[:3]}_layers", "layers")
         last = self.norm(f"{side}.norm", f"{side}.layer_norm", style)
         return Stack(width, embedding, self.layers(side, names, style), last)
 
@@ -181,14 +186,14 @@ def _style(options: Settings, width: int) -> Style:
         raise options.unsupported(f"max_relative_positions={relative}")
     rotary = Rotary(
         options.get("rotary_dim", 0) or width // heads,
-        options.get("rotary_theta", 10000.0),
+        options.positive("rotary_theta", 10000.0),
         options.get("rotary_interleave", True),
     )
     window = options.get("sliding_window", 0)
     return Style(
         heads,
         options.choice("pos_ffn_activation_fn", _ACTIVATIONS, "relu"),
-        epsilon=options.get("norm_eps", 1e-6),
+        epsilon=options.positive("norm_eps", 1e-6),
         rms_norm=options.choice("layer_norm", {"standard": False, "rms": True}, "standard"),
         rotary=rotary if relative == _ROTARY else None,
         alibi=Alibi() if relative == _ALIBI else None,

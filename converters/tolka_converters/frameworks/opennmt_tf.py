@@ -39,7 +39,6 @@ from tolka_converters.frameworks.finding import (
     file_at,
     for_sides,
     local,
-    read_lines,
     with_subwords,
 )
 from tolka_converters.frameworks.opennmt_tf_description import catalog_settings, read_description
@@ -203,7 +202,8 @@ def _read(
                 f"Cannot tell which file is the {keys[0]} of '{files.label}'. Copy the training's "
                 "YAML configuration and vocabularies there, or convert it with --config."
             )
-        return Vocabulary([*read_lines(*find(path)), "<unk>"], unk="<unk>", bos="<s>", eos="</s>")
+        folder, name = find(path)
+        return Vocabulary([*folder.read_lines(name), "<unk>"], unk="<unk>", bos="<s>", eos="</s>")
 
     if not translates:
         return model.checkpoint(spec, vocabulary("vocabulary", "target_vocabulary"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 from tolka.checkpoint import Checkpoint, Reader
 from tolka.files import ModelFiles
 from tolka_converters.converter import Converter
@@ -10,6 +12,7 @@ from tolka_converters.frameworks.marian import read_marian
 from tolka_converters.frameworks.settings import read_yaml
 
 _DECODER = "decoder.yml"
+_log = logging.getLogger("tolka")
 
 
 class OpusMTReader(Reader):
@@ -23,6 +26,8 @@ class OpusMTReader(Reader):
         )
         if not models or not vocabularies:
             raise files.damaged(_DECODER, "it does not list `models` and `vocabs`")
+        if len(models) > 1:
+            _log.warning("'%s' is an ensemble, of which only %s is used", files.label, models[0])
         return read_marian(files, models[0], [(files, name) for name in vocabularies])
 
 

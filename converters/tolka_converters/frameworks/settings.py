@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, TypeVar
 
-import yaml
-
-from tolka.errors import ModelError
+from tolka.errors import MissingWeightError, ModelError
 from tolka.files import ModelFiles
+from tolka_converters.yaml_file import load_yaml
 
 T = TypeVar("T")
+_LARGEST = 2**63
 
 
 class UnsupportedModelError(ModelError, ValueError):
@@ -31,6 +31,8 @@ class Settings:
         kinds = {bool: (bool, int), int: (int,), float: (int, float)}.get(type(default))
         if not isinstance(value, kinds or type(default)):
             raise self.invalid(key, f"is no {type(default).__name__}")
+        if isinstance(value, int | float) and not abs(value) < _LARGEST:
+            raise self.invalid(key, "is out of range")
         return value
 
     def section(self, key: str) -> Settings:
@@ -41,12 +43,28 @@ class Settings:
             raise self.invalid(key, "is not a positive count")
         return int(value)
 
+    def positive(self, key: str, default: float) -> float:
+        if (value := self.get(key, default)) <= 0:
+            raise self.invalid(key, "is not positive")
+        return float(value)
+
+    def check_depth(self, found: int, *keys: str) -> None:
+        """The layers are counted among the tensors, so a missing shard could pass unseen."""
+        stated = next((count for key in keys if (count := self.get(key, 0)) > 0), found)
+        if stated != found:
+            raise MissingWeightError(
+                f"The model '{self.label}' has the weights of {found} layers, but its "
+                f"configuration calls for {stated}. Check that no file of it is missing."
+            )
+
     def choice(self, key: str, options: Mapping[Any, T], default: Any) -> T:
         value = self.values.get(key, default)
         for option, result in options.items():
             if value == option:
                 return result
-        raise self.unsupported(f"{key}={value!r} (supported: {', '.join(map(repr, options))})")
+        raise self.unsupported(
+            f"{key}={reprlib.repr(value)} (supported: {', '.join(map(repr, options))})"
+        )
 
     def require(self, key: str, *allowed: Any) -> None:
         """The first allowed value is the default."""
@@ -56,7 +74,7 @@ class Settings:
         """These must be off, zero or empty."""
         for key in keys:
             if self.values.get(key):
-                raise self.unsupported(f"{key}={self.values[key]!r}")
+                raise self.unsupported(f"{key}={reprlib.repr(self.values[key])}")
 
     def unsupported(self, feature: str) -> UnsupportedModelError:
         return UnsupportedModelError(
@@ -66,12 +84,11 @@ class Settings:
     def invalid(self, key: str, problem: str) -> ModelError:
         return ModelError(
             f"The configuration of '{self.label}' is invalid: "
-            f"{key}={self.values.get(key)!r} {problem}"
+            f"{key}={reprlib.repr(self.values.get(key))} {problem}"
         )
 
 
 def read_yaml(files: ModelFiles, name: str, text: bytes | None = None) -> Settings:
-    with suppress(yaml.YAMLError, RecursionError, ValueError):
-        if isinstance(values := yaml.safe_load(text or files.read(name)), dict):
-            return Settings(files.label, values)
-    raise files.damaged(name, "its settings are not a YAML mapping")
+    if not isinstance(values := load_yaml(files, name, text), dict):
+        raise files.damaged(name, "its settings are not a YAML mapping")
+    return Settings(files.label, values)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +19,8 @@ from tolka_converters.stored import StoredWeight
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48
+_MAX_NAME_BYTES = 1024
+_MAX_RANK = 32
 _FLOATS: dict[int, tuple[Encoding, int]] = {
     1: ("float32", 4),
     14: ("bfloat16", 2),
@@ -62,12 +63,13 @@ def _tensor(
     shard, offset, size = (entry.get(field, [0])[0] for field in (_SHARD, _OFFSET, _SIZE))
     axes = _message(entry.get(_SHAPE, [b""])[0]).get(2, [])
     shape = [_message(axis).get(1, [0])[0] for axis in axes]
+    if len(shape) > _MAX_RANK or not all(type(n) is int for n in (*shape, shard, offset)):
+        raise ValueError(f"'{name}' has a size that is not a count")
     if _SLICES in entry or size != math.prod(shape) * item_bytes:
         raise ValueError(f"'{name}' is not stored in one piece of its shape")
     file_name = f"{stem}-{shard:05}-of-{shards:05}"
-    with files.open(file_name) as file:
-        if file.seek(0, os.SEEK_END) < offset + size:
-            raise files.damaged(file_name, f"it ends inside '{name}'")
+    if files.size(file_name) < offset + size:
+        raise files.damaged(file_name, f"it ends inside '{name}'")
     short = name.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
     return StoredWeight(short, shape, encoding, files, file_name, offset)
 
@@ -100,14 +102,21 @@ def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     if not data.endswith(_MAGIC):
         raise ValueError("it does not end like one")
     footer = io.BytesIO(data[-_FOOTER_BYTES:])
-    _varint(footer), _varint(footer)
-    for _, handle in _block(data, footer):
-        yield from _block(data, io.BytesIO(handle))
+    _handle(footer)
+    end = 0
+    for _, handle in _block(data, *_handle(footer)):
+        start, stop = _handle(io.BytesIO(handle))
+        if start < end:
+            raise ValueError("its blocks overlap")
+        yield from _block(data, start, end := stop)
 
 
-def _block(data: bytes, handle: io.BytesIO) -> Iterator[tuple[bytes, bytes]]:
-    start = _varint(handle)
-    stop = start + _varint(handle)
+def _handle(stream: io.BytesIO) -> tuple[int, int]:
+    start = _varint(stream)
+    return start, start + _varint(stream)
+
+
+def _block(data: bytes, start: int, stop: int) -> Iterator[tuple[bytes, bytes]]:
     if data[stop]:
         raise ValueError("it is compressed")
     end = stop - 4 * (1 + int.from_bytes(data[stop - 4 : stop], "little"))
@@ -115,4 +124,6 @@ def _block(data: bytes, handle: io.BytesIO) -> Iterator[tuple[bytes, bytes]]:
     while stream.tell() < end - start:
         shared, fresh, size = _varint(stream), _varint(stream), _varint(stream)
         key = key[:shared] + stream.read(fresh)
+        if len(key) > _MAX_NAME_BYTES:
+            raise ValueError("a name has no end")
         yield key, stream.read(size)

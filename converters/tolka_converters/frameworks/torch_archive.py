@@ -15,12 +15,18 @@ import numpy as np
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.weights import Block, Computed, Encoding, Weight
-from tolka_converters.frameworks.inert_pickle import InertUnpickler, fields
+from tolka_converters.checksum import Check, Checksum, crc32, unchecked
+from tolka_converters.frameworks import inert_pickle
 from tolka_converters.stored import StoredWeight
 
 __all__ = ["load", "state_tensors"]
 
 _OLD_MAGIC = 0x1950A86A20F9469CFC6C
+_NO_CRC = 0
+"""What torch writes when it is told to compute no checksums."""
+_MAX_RANK = 32
+_MAX_REPEATED_VALUES = 1 << 20
+_MAX_PICKLE_BYTES = 256 << 20
 _ENCODINGS: dict[str, Encoding] = {"Float": "float32", "Half": "float16", "BFloat16": "bfloat16"}
 _ITEM_BYTES = {"Float": 4, "Half": 2, "BFloat16": 2, "Double": 8, "Long": 8, "Int": 4, "Short": 2}
 
@@ -39,32 +45,33 @@ class _Archive:
         self.places: dict[str, range] = {}
         """The bytes of each storage."""
         self.kinds: dict[str, str] = {}
+        self.checks: dict[str, Check] = {}
         self.tensors: dict[tuple[Any, ...], _Tensor] = {}
 
     def unpickle(self, file: IO[bytes]) -> Any:
-        rebuilders = {f"torch._utils._rebuild_tensor{end}": self._tensor for end in ("", "_v2")}
-        unpickler = _Unpickler(file, {**rebuilders, "torch._utils._rebuild_parameter": _first})
-        unpickler.kinds = self.kinds
-        return unpickler.load()
+        known = {f"torch._utils._rebuild_tensor{end}": self._tensor for end in ("", "_v2")}
+        return inert_pickle.load(
+            file, {**known, "torch._utils._rebuild_parameter": _first}, self._storage
+        )
+
+    def _storage(self, reference: Any) -> _Storage | None:
+        if reference[0] != "storage":
+            return None
+        _, kind, key, _, _, *view = reference
+        start = view[0][1] if view and view[0] else 0
+        if type(key) is not str or type(start) is not int:
+            raise ValueError("a storage has no name or place")
+        self.kinds[key] = kind.name.removesuffix("Storage")
+        return _Storage(key, self.kinds[key], start)
 
     def _tensor(self, storage: _Storage, start: int, shape: Any, steps: Any, *_: Any) -> _Tensor:
-        counts = [storage.start, start, *shape, *steps]
-        if len(shape) != len(steps) or not all(type(n) is int and n >= 0 for n in counts):
+        if not len(shape) == len(steps) <= _MAX_RANK or not all(
+            type(n) is int and 0 <= n < 2**63 for n in (storage.start, start, *shape, *steps)
+        ):
             raise ValueError("a tensor has a size that is not a count")
         # One object for each stretch of data keeps tied weights tied.
         key = (storage.key, storage.kind, storage.start + start, tuple(shape), tuple(steps))
         return self.tensors.setdefault(key, _Tensor(self, *key))
-
-
-class _Unpickler(InertUnpickler):
-    kinds: dict[str, str]
-
-    def persistent_load(self, reference: Any) -> _Storage | None:
-        if reference[0] != "storage":
-            return None
-        _, kind, key, _, _, *view = reference
-        self.kinds[key] = kind.__name__.removesuffix("Storage")
-        return _Storage(key, self.kinds[key], view[0][1] if view and view[0] else 0)
 
 
 def _first(value: Any, *_: Any) -> Any:
@@ -87,13 +94,14 @@ class _Tensor(Weight):
         self._item_bytes = _ITEM_BYTES.get(kind, 1)
         reach = sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
         self._span = reach + 1 if math.prod(shape) else 0
-
-    def __setstate__(self, state: Any) -> None:
-        raise ValueError("it alters a tensor after building it")
+        if file := archive.files.fingerprint(archive.name):
+            self.fingerprint = f"{kind} {shape} by {steps} from {start} of {key!r} in {file}"
 
     def fits(self) -> bool:
         place = self._archive.places.get(self._key, range(0))
-        return (self._start + self._span) * self._item_bytes <= len(place)
+        # A mask may repeat its values, but sizes taken from such a shape must stay harmless.
+        is_real = math.prod(self.shape) <= max(self._span, _MAX_REPEATED_VALUES)
+        return is_real and (self._start + self._span) * self._item_bytes <= len(place)
 
     def blocks(self) -> Iterator[Block]:
         return self._source().blocks()
@@ -111,7 +119,8 @@ class _Tensor(Weight):
         if math.prod(shape) > self._span:
             raise archive.files.damaged(archive.name, f"{self} has more values than it stores")
         offset = archive.places[self._key].start + self._start * self._item_bytes
-        place = (self.encoding, archive.files, archive.name, offset)
+        check = archive.checks.get(self._key, unchecked)
+        place = (self.encoding, archive.files, archive.name, offset, check)
         steps = enumerate(self._steps)
         if all(shape[axis] == 1 or step == math.prod(shape[axis + 1 :]) for axis, step in steps):
             return StoredWeight(self.name, shape, *place)
@@ -138,13 +147,14 @@ def load(files: ModelFiles, name: str) -> Any:
             raise files.damaged(name, f"it is not a whole PyTorch checkpoint ({error})") from None
     whole = all(place.stop <= size for place in archive.places.values())
     if not whole or not all(tensor.fits() for tensor in archive.tensors.values()):
-        raise files.damaged(name, "it ends inside a tensor")
+        raise files.damaged(name, "it ends inside a tensor, or a tensor's shape is wrong")
     return content
 
 
 def state_tensors(state: Any, prefix: str = "") -> dict[str, Weight]:
     """The tensors of a state dictionary that `load` gave, which take their names from it."""
-    found = {f"{prefix}{key}": v for key, v in fields(state).items() if isinstance(v, Weight)}
+    entries = inert_pickle.fields(state).items()
+    found = {f"{prefix}{key}": value for key, value in entries if isinstance(value, Weight)}
     for name, tensor in found.items():
         tensor.name = tensor.name or name
     return found
@@ -153,20 +163,35 @@ def state_tensors(state: Any, prefix: str = "") -> dict[str, Weight]:
 def _read_zip(archive: _Archive, file: IO[bytes]) -> Any:
     with zipfile.ZipFile(file) as zipped:
         members = {member.filename.partition("/")[2]: member for member in zipped.infolist()}
-        if "constants.pkl" in members:
-            raise ValueError("it is a TorchScript program")
-        if any(member.compress_type != zipfile.ZIP_STORED for member in members.values()):
-            raise ValueError("it was compressed after it was saved")
-        if "byteorder" in members and zipped.read(members["byteorder"]) != b"little":
-            raise ValueError("it was saved on a big-endian machine")
-        pickled = zipped.read(members["data.pkl"])
+    if "constants.pkl" in members:
+        raise ValueError("it is a TorchScript program")
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members.values()):
+        raise ValueError("it was compressed after it was saved")
+
+    def place_of(member: zipfile.ZipInfo) -> range:
+        # The data follows a local header, which ends with the lengths of two more fields.
+        file.seek(member.header_offset + 26)
+        start = member.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
+        return range(start, start + member.file_size)
+
+    def content(name: str) -> bytes:
+        place = place_of(members[name])
+        file.seek(place.start)
+        data = file.read(min(len(place), _MAX_PICKLE_BYTES))
+        if members[name].CRC not in (_NO_CRC, crc32([data])):
+            raise ValueError(f"{name} fails its checksum")
+        return data
+
+    if "byteorder" in members and content("byteorder") != b"little":
+        raise ValueError("it was saved on a big-endian machine")
     for name, member in members.items():
-        if name.startswith("data/"):
-            # The data follows a local header, which ends with the lengths of two more fields.
-            file.seek(member.header_offset + 26)
-            start = member.header_offset + 30 + sum(struct.unpack("<2H", file.read(4)))
-            archive.places[name.removeprefix("data/")] = range(start, start + member.file_size)
-    return archive.unpickle(io.BytesIO(pickled))
+        if (key := name.removeprefix("data/")) != name:
+            place = archive.places[key] = place_of(member)
+            if member.CRC != _NO_CRC:
+                archive.checks[key] = Checksum(
+                    archive.files, archive.name, place, crc32, member.CRC
+                )
+    return archive.unpickle(io.BytesIO(content("data.pkl")))
 
 
 def _read_old(archive: _Archive, file: IO[bytes]) -> Any:
@@ -176,6 +201,8 @@ def _read_old(archive: _Archive, file: IO[bytes]) -> Any:
     if not system["little_endian"]:
         raise ValueError("it was saved on a big-endian machine")
     for key in keys:
+        if type(key) is not str:
+            raise ValueError("a storage has no name")
         (count,) = struct.unpack("<Q", file.read(8))
         start = file.tell()
         stop = file.seek(start + count * _ITEM_BYTES.get(archive.kinds[key], 1))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tolka.files import ModelFiles
+from tolka_converters.pieces import read_pieces
 
 _SENTENCEPIECE_FILES = ("spiece.model", "tokenizer.model", "sentencepiece.bpe.model")
 _FAIRSEQ_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>"]
@@ -25,10 +26,9 @@ def legacy_tokens(files: ModelFiles, settings: Mapping[str, Any], kind: str) -> 
         added = _m2m_tokens(settings) if kind.startswith("m2m100") else []
         return by_id | dict(enumerate(added, len(by_id)))
     if files.has("vocab.txt"):
-        lines = files.read("vocab.txt").decode("utf-8-sig").removesuffix("\n").split("\n")
-        return {i: line.removesuffix("\r") for i, line in enumerate(lines)}
+        return dict(enumerate(files.read_lines("vocab.txt")))
     for name in filter(files.has, _SENTENCEPIECE_FILES):
-        return dict(enumerate(_arranged(_pieces(files, name), settings, kind)))
+        return dict(enumerate(_arranged(read_pieces(files, name), settings, kind)))
     return {}
 
 
@@ -40,16 +40,6 @@ def _m2m_tokens(settings: Mapping[str, Any]) -> list[str]:
     languages = _M2M_LANGUAGES[settings.get("language_codes", "m2m100")].split()
     fillers = range(min(settings.get("num_madeup_words", 8), 1024))
     return [*(f"__{code}__" for code in languages), *(f"madeupword{i}" for i in fillers)]
-
-
-def _pieces(files: ModelFiles, name: str) -> list[str]:
-    import sentencepiece
-
-    try:
-        model = sentencepiece.SentencePieceProcessor(model_proto=files.read(name))
-    except RuntimeError:
-        raise files.damaged(name, "it is not a SentencePiece model") from None
-    return list(model.id_to_piece(list(range(model.get_piece_size()))))
 
 
 def _arranged(pieces: list[str], settings: Mapping[str, Any], kind: str) -> list[str]:

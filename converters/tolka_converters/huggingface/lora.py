@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from tolka.checkpoint import Description
 from tolka.errors import ModelError
-from tolka.files import ModelFiles, locate
+from tolka.files import TOKENIZER_FILES, ModelFiles, locate
 from tolka.weights import Computed, Weight
-from tolka_converters.huggingface.download import MODEL_FILES, TOKENIZER_FILES
-from tolka_converters.huggingface.tensors import INDEX_FILE, SINGLE_FILE, read_safetensors
+from tolka_converters.huggingface.download import MODEL_FILES
+from tolka_converters.huggingface.tensors import INDEX_FILE, SINGLE_FILE
+from tolka_converters.safetensors_file import read_safetensors
 
 ADAPTER_FILE = "adapter_config.json"
 _PART = re.compile(
@@ -49,6 +50,14 @@ class _BothFolders(ModelFiles):
         if name in TOKENIZER_FILES:
             return self._tokenizer
         return self._adapter if self._adapter.has(name) else self._base
+
+    def fetch(self, names: Iterable[str]) -> None:
+        names = list(names)
+        self._adapter.fetch(name for name in names if not self.has(name))
+        self._base.fetch(name for name in names if not self.has(name))
+
+    def fingerprint(self, name: str) -> str | None:
+        return self._holder(name).fingerprint(name)
 
     def has(self, name: str) -> bool:
         return self._holder(name).has(name)
@@ -157,9 +166,11 @@ class Adapter:
     def _scale(self, module: str, rank: int) -> float:
         try:
             patterns = (self._settings.get("alpha_pattern") or {}).items()
+            if any(_may_backtrack(key) for key, _ in patterns):
+                raise ValueError("a pattern has too many repetitions to be matched safely")
             alphas = (a for key, a in patterns if re.fullmatch(rf"(.*\.)?(?:{key})", module))
             alpha = float(next(alphas, self._settings.get("lora_alpha", 8)))
-        except (TypeError, ValueError, AttributeError, re.error) as error:
+        except (TypeError, ValueError, AttributeError, OverflowError, re.error) as error:
             raise self._misfit(f"its lora_alpha or alpha_pattern is not valid ({error})") from None
         return float(alpha / (rank**0.5 if self._settings.get("use_rslora") else rank))
 
@@ -200,6 +211,12 @@ class Adapter:
             f"The adapter '{self._label}' does not fit '{self.base.label}': {problem}. "
             "Check that it was trained on this model."
         )
+
+
+def _may_backtrack(pattern: str) -> bool:
+    """Whether matching a module's name could take exponential time."""
+    repeats, choices = (sum(map(pattern.count, marks)) for marks in ("*+{", "(?"))
+    return repeats > 3 or choices > 8 or bool(re.search(r"\)[*+{]", pattern))
 
 
 def _find(name: str, tensors: Mapping[str, Weight]) -> str:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,13 +10,12 @@ from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka.plugin import registry
 from tolka.vocabulary import Vocabulary
-from tolka.weights import Weight
 from tolka_converters.huggingface.download import MODEL_FILES
 from tolka_converters.huggingface.lora import ADAPTER_FILE, Adapter
 from tolka_converters.huggingface.sentence_modules import MODULES_FILE, with_embedder
 from tolka_converters.huggingface.tensors import read_tensors
 from tolka_converters.huggingface.vocabulary import read_vocabulary
-from tolka_converters.quantization.awq import with_awq_weights
+from tolka_converters.sizes import commonest_encoding
 
 
 class HuggingFaceReader(Reader):
@@ -39,6 +35,8 @@ class HuggingFaceReader(Reader):
         family = _family(config, files)
         tensors = read_tensors(base)
         if packing := config.get("quantization_config"):
+            from tolka_converters.quantization.awq import with_awq_weights
+
             tensors = with_awq_weights(tensors, packing, base)
         description = family.describe(config, tensors)
         if adapter:
@@ -47,7 +45,8 @@ class HuggingFaceReader(Reader):
             description = family.describe(config, merged)
         description = with_embedder(description, modules)
         spec, token_ids = description.spec, description.token_ids
-        longest = max((max(tensor.shape, default=0) for tensor in tensors.values()), default=0)
+        shapes = [tensor.shape for tensor in tensors.values() if all(tensor.shape)]
+        longest = max((size for shape in shapes for size in shape), default=0)
 
         def read_tokens(size: int, *, target: bool) -> Vocabulary:
             if size > longest:
@@ -68,7 +67,7 @@ class HuggingFaceReader(Reader):
             vocabulary,
             source_vocabularies=[source] if spec.encoder else [],
             decoder_start=vocabulary.tokens[start] if start in range(len(vocabulary)) else None,
-            saved_type=_commonest_encoding(tensors),
+            saved_type=commonest_encoding(tensors.values()),
             config=config,
         )
 
@@ -77,16 +76,11 @@ def _family(config: Mapping[str, Any], files: ModelFiles) -> Family:
     model_type, families = str(config.get("model_type")), registry().families
     if model_type in families:
         return families[model_type].get()
+    import difflib
+
     near = difflib.get_close_matches(model_type, families)
     raise ModelError(
         f"Unsupported model: '{files.label}' has the architecture '{model_type}', for which no "
         f"family is installed{f' (nearest: {near[0]})' if near else ''}. `tolka info` lists the "
         "families, and docs/plugins.md shows how to add one in a few lines."
     )
-
-
-def _commonest_encoding(tensors: Mapping[str, Weight]) -> str:
-    sizes: Counter[str] = Counter()
-    for tensor in tensors.values():
-        sizes[tensor.encoding] += math.prod(tensor.shape)
-    return "int4" if "int4" in sizes else sizes.most_common(1)[0][0]

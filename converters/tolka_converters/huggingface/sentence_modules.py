@@ -13,8 +13,7 @@ from tolka.program import Activation
 from tolka.spec import Norm, parse
 from tolka.spec.readout import Dense, Pooling, Readout, UnitLength
 from tolka.weights import Weight, WeightSet
-from tolka_converters.huggingface.download import fetch_missing
-from tolka_converters.huggingface.tensors import read_safetensors
+from tolka_converters.safetensors_file import read_safetensors
 
 MODULES_FILE = "modules.json"
 _SETTINGS_FILE = "sentence_bert_config.json"
@@ -60,7 +59,7 @@ def with_embedder(description: Description, files: ModelFiles) -> Description:
     try:
         if not (modules := _modules(files)):
             return description
-        fetch_missing(files, [f"{path}/{name}" for kind, path in modules for name in _FILES[kind]])
+        files.fetch([f"{path}/{name}" for kind, path in modules for name in _FILES[kind]])
         readout = _pooling(files, f"{modules[0][1]}/config.json")
         layers = [_layer(files, kind, path) for kind, path in modules[1:]]
     except (KeyError, TypeError, AttributeError) as error:

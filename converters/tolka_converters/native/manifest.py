@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
+from tolka_converters.native.layout import MANIFEST_FILE
+from tolka_converters.yaml_file import load_yaml
 
-MANIFEST_FILE = "model.yaml"
-WEIGHTS_FILE = "weights.safetensors"
-CONFIG_FILE = "config.json"
 VERSION = 1
 
 _SECTIONS = {
@@ -26,18 +24,6 @@ _SECTIONS = {
     "tokens": dict,
     "checksums": dict,
 }
-_MAX_BYTES = 4 << 20
-_MAX_DEPTH = 32
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
-def is_native(files: ModelFiles) -> bool:
-    """Other toolkits have a `model.yaml` too."""
-    if not files.has(MANIFEST_FILE):
-        return False
-    with files.open(MANIFEST_FILE) as file:
-        marked = re.search(rb"(?m)^format: *tolka\b", file.read(4096))
-    return bool(marked) or files.has(WEIGHTS_FILE)
 
 
 def dump_manifest(manifest: dict[str, Any]) -> bytes:
@@ -52,13 +38,7 @@ def dump_manifest(manifest: dict[str, Any]) -> bytes:
 
 
 def read_manifest(files: ModelFiles) -> dict[str, Any]:
-    with files.open(MANIFEST_FILE) as file:
-        text = file.read(_MAX_BYTES + 1)
-    try:
-        _check_bounded(text)
-        manifest = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
-        raise files.damaged(MANIFEST_FILE, " ".join(str(error).split())) from None
+    manifest = load_yaml(files, MANIFEST_FILE)
     if not isinstance(manifest, dict) or manifest.get("format") != "tolka":
         raise files.damaged(MANIFEST_FILE, "it does not say 'format: tolka'")
     version = manifest.get("version")
@@ -75,30 +55,18 @@ def read_manifest(files: ModelFiles) -> dict[str, Any]:
     return manifest
 
 
-def _check_bounded(text: bytes) -> None:
-    """Aliases can expand without bound, and deep nesting overflows the parser's stack."""
-    if len(text) > _MAX_BYTES:
-        raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
-    depth = 0
-    for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if isinstance(event, yaml.AliasEvent) or depth > _MAX_DEPTH:
-            raise ValueError("it uses YAML aliases, or is nested too deeply")
-
-
 def checksum(files: ModelFiles, name: str) -> str:
-    digest = hashlib.sha256()
+    import hashlib
+
     with files.open(name) as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return f"sha256:{digest.hexdigest()}"
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[arg-type]
 
 
-def changed_files(files: ModelFiles) -> list[str]:
-    """The files that are missing, or are not as they were written."""
+def changed_files(files: ModelFiles, checksums: Mapping[Any, Any] | None = None) -> list[str]:
+    """The files that are missing or not as they were written, by default among all."""
+    checksums = read_manifest(files)["checksums"] if checksums is None else checksums
     return [
         str(name)
-        for name, expected in read_manifest(files)["checksums"].items()
+        for name, expected in checksums.items()
         if not files.has(str(name)) or checksum(files, str(name)) != expected
     ]

@@ -15,7 +15,7 @@ from pathlib import Path
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
 from tolka_converters.ctranslate2.binary import read_index
-from tolka_converters.native.manifest import is_native
+from tolka_converters.native.layout import is_marked
 
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2
@@ -42,7 +42,7 @@ def _is_replaceable(folder: Path) -> bool:
         return False
     files = ModelFiles(str(folder), folder)
     try:
-        return bool(not any(folder.iterdir()) or is_native(files) or read_index(files))
+        return bool(not any(folder.iterdir()) or is_marked(files) or read_index(files))
     except ModelError:
         return False
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any, BinaryIO
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from tolka.files import ModelFiles
 from tolka.weights import INT4_GROUP, ROTATION_BLOCK, Block, Encoding, Weight
-from tolka_converters.huggingface.tensors import read_header, read_safetensors
-from tolka_converters.native.manifest import WEIGHTS_FILE
+from tolka_converters.checksum import Check, Checksum
+from tolka_converters.native.layout import WEIGHTS_FILE
 from tolka_converters.raw import RawTensor
+from tolka_converters.safetensors_file import SafetensorsFile
 from tolka_converters.stored import BLOCK_BYTES, StoredWeight
 
 _INTEGER_ENCODINGS: dict[str, Encoding] = {"U8": "int4", "I8": "int8", "I16": "int16"}
@@ -34,8 +37,10 @@ class WeightsWriter:
         self._ties = {n: self._names[w] for n, w in weights.items() if self._names[w] != n}
         self._rotated_from: dict[str, int] = {}
         self._entries: dict[str, Any] = {}
-        # Enough for three tensors and a note in the metadata for each weight.
-        room = 128 + sum(5 * len(json.dumps(name)) + 300 for name in weights)
+        self._checksums: dict[str, str] = {}
+        self._hash = xxhash.xxh3_64()
+        # Enough for three tensors, their checksums and a note for each weight.
+        room = 160 + sum(8 * len(json.dumps(name)) + 400 for name in weights)
         self._start = file.seek(room - room % 8)
 
     def pending(self) -> list[Weight]:
@@ -64,7 +69,8 @@ class WeightsWriter:
                 self._enter(f"{name}:{suffix}", _DTYPES[values.dtype.name], values.shape, start)
 
     def finish(self) -> None:
-        notes = {"ties": json.dumps(self._ties), "rotated_from": json.dumps(self._rotated_from)}
+        facts = {"ties": self._ties, "rotated_from": self._rotated_from, "xxh3": self._checksums}
+        notes = {key: json.dumps(value) for key, value in facts.items()}
         header = json.dumps({"__metadata__": notes, **self._entries}, separators=(",", ":"))
         room = self._start - 8
         assert len(header) <= room
@@ -72,11 +78,15 @@ class WeightsWriter:
         self._file.write(room.to_bytes(8, "little") + header.encode().ljust(room))
 
     def _write(self, array: NDArray[Any]) -> None:
-        self._file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+        data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data
+        self._file.write(data)
+        self._hash.update(data)
 
     def _enter(self, name: str, dtype: str, shape: tuple[int, ...], start: int) -> None:
         place = [start - self._start, self._file.tell() - self._start]
         self._entries[name] = {"dtype": dtype, "shape": shape, "data_offsets": place}
+        self._checksums[name] = self._hash.hexdigest()
+        self._hash.reset()
 
 
 def _narrowest(values: NDArray[np.float32]) -> NDArray[Any]:
@@ -122,10 +132,43 @@ def _is_floats(tensor: Weight | None, shape: tuple[float, ...]) -> bool:
     return isinstance(tensor, StoredWeight) and tensor.shape == shape
 
 
-def read_weights(files: ModelFiles) -> dict[str, Weight]:
-    tensors = read_safetensors(files, WEIGHTS_FILE)
+def _xxh3(chunks: Iterable[bytes]) -> str:
+    state = xxhash.xxh3_64()
+    for chunk in chunks:
+        state.update(chunk)
+    return state.hexdigest()
+
+
+def _checked_tensors(
+    files: ModelFiles, file: SafetensorsFile, check_files: Callable[[bool], None]
+) -> dict[str, Weight]:
+    """Nothing is checked until it is read, so a load from the packed-weight cache stays cheap."""
+    if "xxh3" not in file.metadata:
+        whole = cache(partial(check_files, True))
+        return {name: file.tensor(name, whole) for name in file.entries}
+    expected = json.loads(file.metadata["xxh3"])
+    checks: dict[str, Check] = {
+        name: Checksum(files, WEIGHTS_FILE, entry.place, _xxh3, expected[name])
+        for name, entry in file.entries.items()
+    }
+    # A load from the cache may still read a few small tensors, but not the largest.
+    largest = max(checks, key=lambda name: len(file.entries[name].place))
+    own = checks[largest]
+
+    @cache
+    def with_other_files() -> None:
+        own()
+        check_files(False)
+
+    checks[largest] = with_other_files
+    return {name: file.tensor(name, check) for name, check in checks.items()}
+
+
+def read_weights(files: ModelFiles, check_files: Callable[[bool], None]) -> dict[str, Weight]:
+    """`check_files` checks the folder's files, and is told whether to include this one."""
+    file = SafetensorsFile(files, WEIGHTS_FILE)
     try:
-        notes = json.loads(read_header(files, WEIGHTS_FILE)[0])["__metadata__"]
+        tensors, notes = _checked_tensors(files, file, check_files), file.metadata
         rotated_from = json.loads(notes["rotated_from"])
         for name, data in list(tensors.items()):
             if isinstance(data, RawTensor):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -13,14 +12,12 @@ from typing import Any
 import tolka
 from tolka.checkpoint import Checkpoint
 from tolka.errors import ModelError
-from tolka.files import ModelFiles
+from tolka.files import TOKENIZER_FILES, ModelFiles
 from tolka.plugin import registry
 from tolka.vocabulary import Vocabulary
-from tolka_converters.huggingface.download import TOKENIZER_FILES
 from tolka_converters.native import spec_data
+from tolka_converters.native.layout import CONFIG_FILE, MANIFEST_FILE
 from tolka_converters.native.manifest import (
-    CONFIG_FILE,
-    MANIFEST_FILE,
     VERSION,
     checksum,
     dump_manifest,
@@ -33,8 +30,6 @@ _SIDE_FILES = (
     "preprocessor_config.json",
     "processor_config.json",
     "sentence_bert_config.json",
-    "sentencepiece.model",
-    "spm.model",
     "vmap.txt",
 )
 _SIDE_PATTERNS = ("*.spm", "*.model", "*.bpe", "*.codes", "bpe*", "LICENSE*", "NOTICE*")
@@ -96,11 +91,9 @@ def write_model(
 def _side_files(files: ModelFiles) -> Iterator[str]:
     yield from filter(files.has, _SIDE_FILES)
     for name in files.names():
-        if name != files.chosen and any(fnmatchcase(name, p) for p in _SIDE_PATTERNS):
-            with files.open(name) as file:
-                is_small = file.seek(0, os.SEEK_END) <= _MAX_SIDE_BYTES
-            if is_small:
-                yield name
+        is_wanted = name != files.chosen and any(fnmatchcase(name, p) for p in _SIDE_PATTERNS)
+        if is_wanted and files.size(name) <= _MAX_SIDE_BYTES:
+            yield name
 
 
 def _write_json(path: Path, data: object) -> None:

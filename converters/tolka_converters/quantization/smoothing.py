@@ -14,9 +14,9 @@ from tolka.files import locate
 from tolka.program import Matrix, Value, ops
 from tolka.weights import Block, Weight, WeightSet
 from tolka_converters.frameworks import torch_archive
-from tolka_converters.huggingface.tensors import read_safetensors
 from tolka_converters.quantization.plan import build
 from tolka_converters.quantization.rounding import Floats
+from tolka_converters.safetensors_file import read_safetensors
 
 _FLOOR = 1e-5
 

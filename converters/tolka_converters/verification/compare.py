@@ -11,7 +11,8 @@ import numpy as np
 from tolka.checkpoint import Checkpoint
 from tolka.engine import Placement
 from tolka.weights import Weight
-from tolka_converters.native.manifest import changed_files, is_native, read_manifest
+from tolka_converters.native.layout import WEIGHTS_FILE, is_native
+from tolka_converters.native.manifest import changed_files, read_manifest
 from tolka_converters.quantization.rounding import Floats
 from tolka_converters.verification.oracle import can_ask_transformers, transformers_outputs
 from tolka_converters.verification.report import (
@@ -44,6 +45,8 @@ def compare(
     report = Report()
     if not quick and is_native(model.files) and (changed := changed_files(model.files)):
         report.problems.append(f"these files do not have their checksums: {', '.join(changed)}")
+        if WEIGHTS_FILE in changed:
+            return report
     if _kind(model) != _kind(source):
         report.problems.append(f"it is another kind of model than '{source.files.label}'")
         return report

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from tolka.checkpoint import Checkpoint
-from tolka_converters.native.manifest import is_native
+from tolka_converters.native.layout import is_native
 from tolka_converters.quantization.rounding import Floats
 from tolka_converters.verification.samples import Sample
 
