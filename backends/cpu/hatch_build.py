@@ -1,4 +1,4 @@
-"""Compile the C library into the wheel, or beside its package for an editable install."""
+"""Compile the C library and its headers into the wheel, or in place for an editable install."""
 
 from __future__ import annotations
 
@@ -12,14 +12,20 @@ from packaging.tags import platform_tags
 
 
 class CompileHook(BuildHookInterface):  # type: ignore[type-arg]
+    def dependencies(self) -> list[str]:
+        return ["cffi>=1.16"]
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         script = runpy.run_path(str(Path(__file__).with_name("compile_library.py")))
-        library = script["LIBRARY"]
+        headers = runpy.run_path(str(Path(self.root, "core/tolka/backend/_headers.py")))
+        library, tables = script["LIBRARY"], headers["PRECOMPILED"]
         if version != "editable":
             self._folder = tempfile.TemporaryDirectory()
-            library = Path(self._folder.name, library.name)
+            library, tables = (Path(self._folder.name, path.name) for path in (library, tables))
             build_data["force_include"][str(library)] = f"tolka_backend_cpu/{library.name}"
+            build_data["force_include"][str(tables)] = f"tolka/backend/{tables.name}"
         script["compile_library"](library)
+        headers["precompile"](tables)
         # cffi loads the library as plain C, so one wheel serves every Python. Only auditwheel can
         # vouch for a manylinux tag.
         platform = next(t for t in platform_tags() if not t.startswith(("many", "musl")))

@@ -8,14 +8,17 @@ is called once, when its product is first needed, so keep heavy imports inside i
 from __future__ import annotations
 
 import logging
+import os
+import pkgutil
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import pluggy
+
+from tolka._entry_points import entry_points
 
 if TYPE_CHECKING:
     from tolka.backend import Backend
@@ -58,6 +61,12 @@ class _Hooks:
         """Register click commands as subcommands of `tolka`."""
 
 
+def _hook_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("tolka")
+    manager.add_hookspecs(_Hooks)
+    return manager
+
+
 @dataclass(frozen=True)
 class Entry(Generic[T]):
     name: str
@@ -78,49 +87,68 @@ class Registry:
 
     def add_plugin(self, plugin: object, package: str) -> None:
         """Call a plugin's hooks. If any fails, nothing of the plugin is kept."""
-        manager = pluggy.PluginManager("tolka")
-        manager.add_hookspecs(_Hooks)
-        manager.register(plugin)
-        manager.check_pending()
+        self._add(_hook_manager(), plugin, package)
+
+    def _add(self, manager: pluggy.PluginManager, plugin: object, package: str) -> None:
         found: list[tuple[str, Entry[Any]]] = []
 
         def register(kind: str, name: str, factory: Callable[[], Any]) -> None:
             found.append((kind, Entry(name, package, cache(factory))))
 
-        for hook in vars(_Hooks):
-            if hook.startswith("tolka_"):
-                getattr(manager.hook, hook)(register=partial(register, hook.removeprefix("tolka_")))
+        try:
+            manager.register(plugin, "plugin")
+            manager.check_pending()
+            for hook in vars(_Hooks):
+                if (kind := hook.removeprefix("tolka_")) != hook:
+                    getattr(manager.hook, hook)(register=partial(register, kind))
+        finally:
+            manager.unregister(name="plugin")
         for kind, entry in found:
             getattr(self, kind)[entry.name] = entry
 
     def load_entry_points(self) -> None:
-        installed = entry_points()
-        points = {
-            point.value: (point.dist.name if point.dist else point.value, point)
-            for group in _GROUPS
-            for point in installed.select(group=group)
-        }
+        packages = {point.target: point.package for point in entry_points(_GROUPS)}
+        manager = _hook_manager()
         # Built-ins go first, so that another package can take over one of their names.
-        for package, point in sorted(points.values(), key=lambda p: (p[0] != "tolka", p[0])):
+        for target, package in sorted(packages.items(), key=lambda p: (p[1] != "tolka", p[1])):
             try:
-                self.add_plugin(point.load(), package)
+                # With a colon, no module's name is tried as an attribute.
+                plugin = pkgutil.resolve_name(target if ":" in target else f"{target}:")
+                self._add(manager, plugin, package)
             except Exception as error:
-                self.failures[point.value] = f"{type(error).__name__}: {error}"
-                _log.warning("Skipping the plugin %s of %s: %s", point.value, package, error)
+                self.failures[target] = f"{type(error).__name__}: {error}"
+                _log.warning("Skipping the plugin %s of %s: %s", target, package, error)
 
 
 _lock = threading.RLock()
 _registry: Registry | None = None
+_is_complete = False
 
 
 def registry() -> Registry:
     """Everything that is installed. Plugins load on the first call."""
-    global _registry
+    global _registry, _is_complete
     with _lock:
         if _registry is None:
-            _registry = Registry()
-            _registry.load_entry_points()
+            # Set first, for plugins that ask while they load.
+            _registry, _is_complete = Registry(), False
+            try:
+                _registry.load_entry_points()
+            except BaseException:  # Ctrl-C must not leave half of the plugins out for good.
+                _registry = None
+                raise
+            _is_complete = True
         return _registry
+
+
+def _forget_other_threads() -> None:
+    """One that held the lock during a fork does not go on in the child."""
+    global _lock, _registry
+    _lock, _registry = threading.RLock(), _registry if _is_complete else None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def register_family(family: Family) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
+from tolka._lazy import cached_property
 from tolka.errors import ModelError
 
 __all__ = ["Vocabulary"]

@@ -1,17 +1,17 @@
 """The built-in model families, and the parts that other families can build on."""
 
+import os
 from functools import partial
-from pathlib import Path
 
 import tolka_specs
 from tolka.checkpoint import Family
 from tolka.plugin import Register, hookimpl
 
 
-def _from_yaml(path: Path) -> Family:
+def _from_yaml(file_name: str) -> Family:
     from tolka_models.family import load_family
 
-    return load_family(path)
+    return load_family(tolka_specs.FOLDER / file_name)
 
 
 def _transformer() -> Family:
@@ -24,5 +24,6 @@ def _transformer() -> Family:
 def tolka_families(register: Register[Family]) -> None:
     # For formats that describe a model fully by themselves.
     register("transformer", _transformer)
-    for path in sorted(tolka_specs.FOLDER.glob("[!_]*.yaml")):
-        register(path.stem, partial(_from_yaml, path))
+    for file_name in sorted(os.listdir(tolka_specs.FOLDER)):
+        if file_name.endswith(".yaml") and not file_name.startswith(("_", ".")):
+            register(file_name.removesuffix(".yaml"), partial(_from_yaml, file_name))

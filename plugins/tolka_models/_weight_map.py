@@ -4,37 +4,67 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from tolka.errors import ModelError
+from tolka.memo import remembered
 from tolka.weights import Weight, WeightSet
-from tolka_models._document import as_list
+from tolka_models._template import as_list
 
-_SUFFIX = r"(?P<suffix>\.weight|\.bias|)"
+_SECTION_KEYS = ("prefixes", "suffixes", "weights", "ties", "ignore")
+_RULE_KEYS = ("from", "transpose", "shares", "groups")
+_MAX_STACKED = 4096
+_NUMBER_OR_FIELD = re.compile(r"\d+|\{\w+\}")
+
+Fields = dict[str, Any]
+
+
+class _Names:
+    """Finds the names that fit a template by one look-up, where patterns would try them all."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_outline: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for name in names:
+            self._by_outline[tuple(_NUMBER_OR_FIELD.split(name))].append(name)
+
+    def fitting(self, template: str) -> Iterator[tuple[str, Fields]]:
+        """`{stack}` stands for `encoder` or `decoder`, and any other `{name}` for a number."""
+        stacks = [{"stack": "encoder"}, {"stack": "decoder"}] if "{stack}" in template else [{}]
+        for stack, suffix in product(stacks, (".weight", ".bias", "")):
+            whole = template.replace("{stack}", stack.get("stack", "")) + suffix
+            places = _NUMBER_OR_FIELD.findall(whole)
+            for name in self._by_outline.get(tuple(_NUMBER_OR_FIELD.split(whole)), ()):
+                fields = {**stack, "suffix": suffix}
+                for place, number in zip(places, _NUMBER_OR_FIELD.findall(name), strict=True):
+                    wanted = place if place.isdecimal() else fields.setdefault(place[1:-1], number)
+                    if number != wanted:
+                        break
+                else:
+                    yield name, fields
 
 
 def map_weights(tensors: Mapping[str, Weight], section: Mapping[str, Any]) -> WeightSet:
-    prefixes = "|".join(map(re.escape, section.get("prefixes", ())))
-    names = {re.sub(f"^(?:{prefixes})", "", name): tensor for name, tensor in tensors.items()}
-    for old, new in section.get("suffixes", {}).items():
-        names = {re.sub(f"{re.escape(old)}$", new, name): tensor for name, tensor in names.items()}
-    rules = {key: _normalized(rule) for key, rule in section["weights"].items() if rule}
+    _check_keys(section, _SECTION_KEYS, "checkpoint")
+    named = _renamed(tensors, section.get("prefixes", ()), section.get("suffixes", {}))
+    rules = {key: _normalized(key, r) for key, r in section.get("weights", {}).items() if r}
+    names, unmapped = _Names(named), dict(named)
     weights: dict[str, Weight] = {}
-    unmapped = dict(names)
     for canonical, rule in rules.items():
         for source in rule["from"]:
-            for match in filter(None, map(_pattern(source).fullmatch, names)):
-                unmapped.pop(match.string, None)
-                for name, weight in _parts(canonical, rule, match, names[match.string]):
-                    weights.setdefault(name, weight)
+            for name, fields in names.fitting(source):
+                unmapped.pop(name, None)
+                for target, weight in _parts(canonical, rule, fields, named[name]):
+                    weights.setdefault(target, weight)
     for name, tie in section.get("ties", {}).items():
-        if tie and tie.get("when", True):
-            _tie(weights, f"{name}.weight", f"{tie['to']}.weight")
+        if tie:
+            _check_keys(tie, ("to", "when"), f"the tie of {name}")
+            if tie.get("when", True):
+                _tie(weights, f"{name}.weight", f"{tie['to']}.weight")
     for name, tensor in unmapped.items():
         if not any(fnmatchcase(name, pattern) for pattern in section.get("ignore", ())):
             # Nothing takes this name, so it is reported with the other left-over weights.
@@ -42,30 +72,46 @@ def map_weights(tensors: Mapping[str, Weight], section: Mapping[str, Any]) -> We
     return WeightSet(weights, lambda name: _origin(rules, name))
 
 
-def _normalized(rule: str | list[str] | dict[str, Any]) -> dict[str, Any]:
+def _check_keys(mapping: Mapping[str, Any], known: Sequence[str], where: str) -> None:
+    """A misspelt `transpose` would go unnoticed in a square matrix."""
+    for key in mapping:
+        if key not in known:
+            raise ModelError(f"The family file has '{key}' in {where}, not {' or '.join(known)}")
+
+
+def _renamed(
+    tensors: Mapping[str, Weight], prefixes: Sequence[str], suffixes: Mapping[str, str]
+) -> dict[str, Weight]:
+    named: dict[str, Weight] = {}
+    for name, tensor in tensors.items():
+        name = name.removeprefix(next(filter(name.startswith, prefixes), ""))
+        for old, new in suffixes.items():
+            name = name.removesuffix(old) + new if name.endswith(old) else name
+        if not _equal(first := named.setdefault(name, tensor), tensor):
+            raise ModelError(
+                f"The model has two different weights for one place: '{first.name}' and "
+                f"'{tensor.name}'. Save it again with only one of them."
+            )
+    return named
+
+
+def _normalized(canonical: str, rule: str | list[str] | dict[str, Any]) -> dict[str, Any]:
     rule = rule if isinstance(rule, dict) else {"from": rule}
+    _check_keys(rule, _RULE_KEYS, f"the rule for {canonical}")
     return {**rule, "from": as_list(rule["from"])}
-
-
-@cache
-def _pattern(template: str) -> re.Pattern[str]:
-    """`{stack}` stands for `encoder` or `decoder`, and any other `{name}` for a number."""
-    pattern = re.escape(template).replace(r"\{stack\}", "(?P<stack>encoder|decoder)")
-    return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>\\d+)", pattern) + _SUFFIX)
 
 
 def _targets(canonical: str) -> list[str]:
     """`a.{x,y}` stands for `a.x` and `a.y`, which one tensor holds."""
-    if match := re.fullmatch(r"(.*)\{(\w+(?:,\w+)+)\}", canonical):
-        return [match[1] + part for part in match[2].split(",")]
-    return [canonical]
+    stem, _, parts = canonical.rpartition("{")
+    return [stem + part for part in parts[:-1].split(",")] if "," in parts else [canonical]
 
 
 def _parts(
-    canonical: str, rule: Mapping[str, Any], match: re.Match[str], tensor: Weight
+    canonical: str, rule: Mapping[str, Any], found: Fields, tensor: Weight
 ) -> Iterator[tuple[str, Weight]]:
     targets = _targets(canonical)
-    for fields, whole in _unstacked(canonical, match.groupdict(), tensor):
+    for fields, whole in _unstacked(canonical, found, tensor):
         if rule.get("transpose") and len(whole.shape) == 2:
             whole = whole.transposed()
         parts = [whole]
@@ -75,15 +121,14 @@ def _parts(
             yield target.format(**fields) + fields["suffix"], part
 
 
-def _unstacked(
-    canonical: str, fields: dict[str, Any], tensor: Weight
-) -> Iterator[tuple[dict[str, Any], Weight]]:
+def _unstacked(canonical: str, fields: Fields, tensor: Weight) -> Iterator[tuple[Fields, Weight]]:
     """A number that only the canonical name has runs over the tensor's first axis."""
-    axis = next((name for name in re.findall(r"\{(\w+)\}", canonical) if name not in fields), None)
+    names = (place[1:-1] for place in _NUMBER_OR_FIELD.findall(canonical) if place[0] == "{")
+    axis = next((name for name in names if name not in fields), None)
     if axis is None:
         yield fields, tensor
         return
-    if not tensor.shape or 0 in tensor.shape:
+    if not tensor.shape or 0 in tensor.shape or tensor.shape[0] > _MAX_STACKED:
         raise ModelError(f"{tensor} is not a stack of weights")
     for index in range(tensor.shape[0]):
         layer = tensor.rows(index, index + 1).reshaped(*tensor.shape[1:] or [1])
@@ -100,10 +145,13 @@ def split_rows(tensor: Weight, shares: list[int], groups: int) -> list[Weight]:
     def part(start: int, stop: int) -> Weight:
         if groups == 1:
             return tensor.rows(start, stop)
-        return tensor.rearranged(
+        weight = tensor.rearranged(
             (groups * (stop - start), *rest),
             lambda values: values.reshape(groups, -1, *rest)[:, start:stop].reshape(-1, *rest),
         )
+        if tensor.fingerprint:
+            weight.fingerprint = f"rows {start} {stop} of {groups} groups in {tensor.fingerprint}"
+        return weight
 
     return [part(unit * sum(shares[:i]), unit * sum(shares[: i + 1])) for i in range(len(shares))]
 
@@ -117,15 +165,22 @@ def _tie(weights: dict[str, Weight], name: str, target: str) -> None:
 
 
 def _equal(a: Weight, b: Weight) -> bool:
-    return (a.shape, a.encoding) == (b.shape, b.encoding) and all(
-        np.array_equal(x.data, y.data) for x, y in zip(a.blocks(), b.blocks(), strict=False)
-    )
+    def compare() -> bool:
+        pairs = zip(a.blocks(), b.blocks(), strict=False)
+        return all(np.array_equal(x.decode(), y.decode()) for x, y in pairs)
+
+    if a is b or (a.shape, a.encoding) != (b.shape, b.encoding):
+        return a is b
+    if a.fingerprint and b.fingerprint:  # Otherwise every load would read both whole.
+        return remembered(compare, facts=(a.fingerprint, b.fingerprint), code=[__file__])
+    return compare()
 
 
 def _origin(rules: Mapping[str, Mapping[str, Any]], name: str) -> str | None:
+    names = _Names([name])
     for canonical, rule in rules.items():
         for target in _targets(canonical):
-            if match := _pattern(target).fullmatch(name):
-                fields = defaultdict(lambda: "*", match.groupdict())
-                return str(rule["from"][0].format_map(fields) + match["suffix"])
+            for _, fields in names.fitting(target):
+                source = rule["from"][0].format_map(defaultdict(lambda: "*", fields))
+                return str(source + fields["suffix"])
     return None

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from tolka.spec import Norm
 from tolka.spec.readout import Dense, Pooling, Readout
-
-__all__ = ["classifier", "classifier_kind"]
+from tolka_models._template import checked_count
 
 _MAX_LAYERS = 3
+_MAX_LABELS = 1 << 22
 
 
 def classifier_kind(config: Mapping[str, Any]) -> Literal["sequence", "token"] | None:
@@ -38,7 +38,8 @@ def classifier(
     if names := config.get("id2label"):
         labels = [str(names[str(i)]) for i in range(len(names))]
     else:
-        labels = [f"LABEL_{i}" for i in range(config.get("num_labels", 2))]
+        count = checked_count(config.get("num_labels", 2), "num_labels", _MAX_LABELS)
+        labels = [f"LABEL_{i}" for i in range(count)]
     layers = {**hidden, output: Dense(len(labels))}
     values |= {f"classifier_weights_{i}": name for i, name in enumerate(layers)}
     readout = Readout((pooling,) if kind == "sequence" else (), tuple(layers.values()))

@@ -13,9 +13,9 @@ from tolka.errors import ModelError
 from tolka.program import Program
 from tolka.spec import ModelSpec, parse
 from tolka.weights import Weight, WeightSet
-from tolka_models._document import fill, insert_parts, read_document, read_settings
+from tolka_models._document import read_document
+from tolka_models._template import as_list, fill, insert_parts, read_settings
 from tolka_models._weight_map import map_weights
-from tolka_models.language_tokens import language_prompt
 from tolka_models.transformer import Blocks, Transformer
 
 __all__ = ["TransformerFamily", "YamlFamily", "load_family"]
@@ -36,6 +36,8 @@ class TransformerFamily(Family):
     def translation_prompt(
         self, checkpoint: Checkpoint, source: str | None, target: str | None
     ) -> TranslationPrompt:
+        from tolka_models.language_tokens import language_prompt
+
         prompt = language_prompt(checkpoint, source, target)
         return prompt or super().translation_prompt(checkpoint, source, target)
 
@@ -50,6 +52,8 @@ class YamlFamily(TransformerFamily):
         path = Path(path).resolve()
         self.name = path.stem
         self.document = read_document(path)
+        if missing := {"spec", "checkpoint"} - self.document.keys():
+            raise ModelError(f"The family file '{path}' lacks {' and '.join(sorted(missing))}")
 
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
         """More values for the file's `$name` references. `config` has its defaults filled in."""
@@ -79,12 +83,16 @@ class YamlFamily(TransformerFamily):
         spec = parse(self.spec_type, fill(template, values))
         tensors = self.prepare(values, dict(tensors))
         weights = map_weights(tensors, fill(document["checkpoint"], values))
-        token_ids = {
-            kind: ids[0] if isinstance(ids, list) else ids
-            for kind, ids in fill(document.get("tokens", {}), values).items()
-            if ids not in (None, [])
-        }
-        return Description(spec, weights, token_ids)
+        return Description(spec, weights, _token_ids(fill(document.get("tokens", {}), values)))
+
+
+def _token_ids(tokens: Mapping[str, Any]) -> dict[str, int]:
+    """Of several ids, the first."""
+    found = {kind: ids[0] for kind in tokens if (ids := as_list(tokens[kind]))}
+    for kind, token_id in found.items():
+        if type(token_id) not in (int, type(None)):
+            raise ModelError(f"The model's config.json has {token_id!r} for the {kind} token's id")
+    return {kind: token_id for kind, token_id in found.items() if token_id is not None}
 
 
 def load_family(path: str | os.PathLike[str]) -> YamlFamily:

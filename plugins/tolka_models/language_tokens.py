@@ -13,8 +13,6 @@ from tolka.vocabulary import Vocabulary
 from tolka_models._task_prefixes import task_prefix
 from tolka_models.languages import choose_language, is_one_language
 
-__all__ = ["language_prompt"]
-
 _SPELLING = re.compile(
     r"__(?P<m2m>[a-z]{2,3})__|(?P<nllb>[a-z]{3}_[A-Z][a-z]{3})|(?P<mbart>[a-z]{2}_[A-Z]{2})"
     r"|>>(?P<marian>\w+)<<|<2(?P<madlad>[\w-]+)>"

@@ -1,4 +1,4 @@
-# What T5Gemma and T5Gemma2 share. `stacks` names the family that describes each stack.
+# What T5Gemma and T5Gemma2 share. The class names the family that describes each stack.
 spellings:
   final_logit_softcapping: decoder.final_logit_softcapping
   bos_token_id: [decoder.bos_token_id, bos_token_id]

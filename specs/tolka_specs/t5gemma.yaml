@@ -1,6 +1,5 @@
 extends: _t5gemma
 class: tolka_models.families.t5gemma:T5Gemma
-stacks: gemma2
 
 defaults:
   final_logit_softcapping: 30

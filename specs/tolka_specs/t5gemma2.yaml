@@ -1,6 +1,5 @@
 extends: _t5gemma
 class: tolka_models.families.t5gemma:T5Gemma2
-stacks: gemma3_text
 
 spellings:
   encoder: encoder.text_config

@@ -25,7 +25,7 @@ def _no_settings(monkeypatch):
 
 @pytest.fixture(scope="session")
 def compile_vendor(tmp_path_factory):
-    hook = runpy.run_path(str(BACKENDS / "vendor_kit" / "build_hook.py"))
+    hook = runpy.run_path(str(BACKENDS / "build_hook.py"))
     flags = [*hook["FLAGS"], "-Werror", *(f"-I{path}" for path in hook["INCLUDES"])]
     built = {}
 
@@ -63,7 +63,7 @@ def vendor_calls(monkeypatch):
         if not product:
             return load(self, programs, options, product, delegated)
 
-        @ffi.callback("int32_t(const tolka_tile *)", error=1)
+        @ffi.callback("int32_t (*)(const tolka_tile *)", error=1)
         def multiply(tile):
             calls.append(tile.rows)
             return product.multiply(tile)

@@ -1,23 +1,29 @@
-"""`tolka_backend.h` as Python sees it, and calls that turn a status into an exception."""
+"""The C headers as Python sees them, and calls that turn a status into an exception."""
 
 from __future__ import annotations
 
-import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import cffi
+import _cffi_backend
 
+from tolka.backend import _headers
 from tolka.errors import BackendUnavailableError
+from tolka.memo import remembered
 
 
-def declarations(header: str) -> str:
-    text = Path(__file__).with_name(header).read_text("utf-8")
-    return re.sub(r"^#.*", "", text, flags=re.MULTILINE)
+def _open_ffi() -> Any:
+    text = _headers.declarations()
+    tables = _headers.precompiled_tables(text) or remembered(
+        lambda: _headers.compile_tables(text),
+        facts=(text, _cffi_backend.__version__),
+        code=[_headers.__file__],
+    )
+    return _cffi_backend.FFI("tolka", **tables)
 
 
-ffi: Any = cffi.FFI()
-ffi.cdef(declarations("tolka_backend.h"))
+ffi: Any = _open_ffi()
 
 
 class NotFiniteError(ValueError):
@@ -32,6 +38,7 @@ _EXCEPTIONS: dict[str, type[Exception]] = {
 }
 
 
+@cache
 def constant(enum: str, name: str) -> int:
     return int(ffi.typeof(enum).relements[name.upper()])
 

@@ -31,7 +31,13 @@ class Packer:
     """`mapped` holds the cache's memory, which must outlive the weights that use it."""
 
     def __init__(
-        self, library: Library, session: Any, compute_type: str, target: str, label: str
+        self,
+        library: Library,
+        session: Any,
+        compute_type: str,
+        target: str,
+        label: str,
+        threads: int = 1,
     ) -> None:
         """`target` names the instruction set, or whatever else the packed form depends on."""
         self.mapped: list[Any] = []
@@ -40,6 +46,7 @@ class Packer:
         self._compute_type = compute_type
         self._target = target
         self._label = label
+        self._threads = threads
 
     def load(self, items: Sequence[Weight | Matrix]) -> dict[Weight | Matrix, Any]:
         can_export = self._library.table.export_weight != ffi.NULL
@@ -48,15 +55,14 @@ class Packer:
             (_weight_of(i).fingerprint, isinstance(i, Matrix), self._encoding(i)) for i in cached
         ]
         key = repr((__version__, self._library.fingerprint, self._target, sources))
-        if cached and (found := weight_cache.fetch(key)):
+        if cached and (found := weight_cache.fetch(key, self._threads)):
             handles = {item: self._adopt(*entry) for item, entry in zip(cached, found, strict=True)}
             return handles | {item: self._pack(item)[1] for item in items if item not in handles}
         packed = {item: self._pack(item) for item in items}
         if cached:
             exported = [(packed[item][0], self._export(packed[item][1])) for item in cached]
-            weight_cache.keep(
-                key, f"{self._label} ({self._compute_type}, {self._target})", exported
-            )
+            description = f"{self._label} ({self._compute_type}, {self._target})"
+            weight_cache.keep(key, description, exported, self._threads)
         return {item: handle for item, (_, handle) in packed.items()}
 
     def _encoding(self, item: Weight | Matrix) -> str:

@@ -6,11 +6,11 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tolka._lazy import cached_property
 from tolka.backend import _contest
 from tolka.backend._vendor_library import VendorLibrary
 from tolka.backend.interface import Backend, Capabilities, LoadedModel, LoadOptions, Offer

@@ -10,30 +10,33 @@ import json
 import logging
 import mmap
 import os
-import tempfile
-import time
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
-from tolka._environment import cache_bytes
-
-__all__ = ["CacheEntry", "cache_folder", "clear", "entries"]
+from tolka._cache_folder import (
+    MEMO,
+    PACKED,
+    PARTIAL,
+    listed,
+    replacing,
+    shrink,
+    size_limit,
+)
+from tolka._cache_folder import cache_folder as cache_folder
 
 _log = logging.getLogger("tolka")
-_SUFFIX, _PARTIAL_SUFFIX = ".packed", ".partial"
 _CHECKSUM_BYTES, _LENGTH_BYTES, _ALIGNMENT = 16, 8, 64
-_DEFAULT_LIMIT = 16 << 30
+_CHECKSUM_CHUNK = 2 << 20
+_LONGEST_INDEX = 64 << 20
 _SMALLEST_WORTH_KEEPING = 4 << 20
-_ABANDONED_AFTER_SECONDS = 3600
 
 
-@dataclass(frozen=True)
-class CacheEntry:
+class CacheEntry(NamedTuple):
     path: Path
     bytes: int
     last_used: float
@@ -44,52 +47,63 @@ class CacheEntry:
             with self.path.open("rb") as file:
                 file.seek(_CHECKSUM_BYTES)
                 length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-                return str(json.loads(file.read(min(length, 1 << 26)))["description"])
+                return str(json.loads(file.read(min(length, _LONGEST_INDEX)))["description"])
         except (OSError, ValueError, LookupError, TypeError):
             return "(damaged)"
 
 
-def cache_folder() -> Path:
-    if folder := os.environ.get("TOLKA_CACHE_DIR"):
-        return Path(folder).expanduser()
-    import platformdirs
-
-    return platformdirs.user_cache_path("tolka")
-
-
-def _limit() -> int:
-    return cache_bytes("TOLKA_WEIGHT_CACHE_MB", _DEFAULT_LIMIT)
-
-
-def _files(suffix: str) -> Iterator[CacheEntry]:
-    for path in cache_folder().glob(f"*{suffix}"):
-        with suppress(OSError):  # Another process removed it.
-            status = path.stat()
-            yield CacheEntry(path, status.st_size, status.st_mtime)
-
-
 def entries() -> list[CacheEntry]:
     """The most recently used first."""
-    return sorted(_files(_SUFFIX), key=lambda entry: -entry.last_used)
+    return [CacheEntry(path, status.st_size, status.st_mtime) for path, status in listed(PACKED)]
 
 
 def clear() -> None:
     """Models that are loaded keep working."""
-    for entry in [*entries(), *_files(_PARTIAL_SUFFIX)]:
-        entry.path.unlink(missing_ok=True)
+    for suffix in (PACKED, MEMO, PARTIAL):
+        shrink(suffix, 0)
 
 
 def _path(key: str) -> Path:
-    return cache_folder() / (xxhash.xxh3_128_hexdigest(os.fsencode(key)) + _SUFFIX)
+    return cache_folder() / (xxhash.xxh3_128_hexdigest(os.fsencode(key)) + PACKED)
+
+
+def _checksum(path: Path, parts: Sequence[bytes | memoryview], threads: int) -> bytes:
+    """Of an entry's name and parts. Threads share the reading, and so map the pages too."""
+    chunks = [
+        part[start : start + _CHECKSUM_CHUNK]
+        for part in parts
+        for start in range(0, len(part), _CHECKSUM_CHUNK)
+    ]
+    digests, waiting = [b""] * len(chunks), list(enumerate(chunks))[::-1]
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                index, chunk = waiting.pop()
+                digests[index] = xxhash.xxh3_128_digest(chunk)
+
+    helpers = []
+    with suppress(RuntimeError):  # The system has no thread to spare.
+        for _ in range(min(threads - 1, sum(map(len, parts)) // _CHECKSUM_CHUNK)):
+            helper = threading.Thread(target=work, name="tolka-checksum", daemon=True)
+            helper.start()
+            helpers.append(helper)
+    try:
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    return xxhash.xxh3_128_digest(b"".join([path.name.encode(), *digests]))
 
 
 def _padding(size: int) -> bytes:
     return bytes(-size % _ALIGNMENT)
 
 
-def fetch(key: str) -> list[tuple[Any, memoryview]] | None:
+def fetch(key: str, threads: int) -> list[tuple[Any, memoryview]] | None:
     """What `keep` was given under this key, with the memory mapped."""
-    if not _limit():
+    if not size_limit():
         return None
     path = _path(key)
     try:
@@ -99,60 +113,48 @@ def fetch(key: str) -> list[tuple[Any, memoryview]] | None:
         return None
     with suppress(OSError, AttributeError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
-    content = memoryview(mapping)
-    if content[:_CHECKSUM_BYTES] != xxhash.xxh3_128_digest(content[_CHECKSUM_BYTES:]):
+    found = _checked_weights(path, memoryview(mapping), threads)
+    if found is None:
         _log.warning("Packing the weights again: their cached copy %s is damaged", path)
-        return None
     with suppress(OSError):
-        path.touch()
-    start = _CHECKSUM_BYTES + _LENGTH_BYTES
-    end = start + int.from_bytes(content[_CHECKSUM_BYTES:start], "little")
-    found = []
-    for layout, size in json.loads(bytes(content[start:end]))["weights"]:
-        start = end + len(_padding(end))
-        end = start + size
-        found.append((layout, content[start:end]))
+        os.utime(path)
     return found
 
 
-def keep(key: str, description: str, weights: Sequence[tuple[Any, memoryview]]) -> None:
+def _checked_weights(
+    path: Path, content: memoryview, threads: int
+) -> list[tuple[Any, memoryview]] | None:
+    start = _CHECKSUM_BYTES + _LENGTH_BYTES
+    end = start + int.from_bytes(content[_CHECKSUM_BYTES:start], "little")
+    index, found = bytes(content[start : min(end, _LONGEST_INDEX)]), []
+    try:
+        for layout, size in json.loads(index)["weights"]:
+            start = end + len(_padding(end))
+            end = start + size
+            found.append((layout, content[start:end]))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    checksum = _checksum(path, [index, *(memory for _, memory in found)], threads)
+    return found if content[:_CHECKSUM_BYTES] == checksum else None
+
+
+def keep(
+    key: str, description: str, weights: Sequence[tuple[Any, memoryview]], threads: int
+) -> None:
     """Store each weight's layout, which is JSON, and its memory. Older entries make room."""
     total = sum(len(memory) for _, memory in weights)
-    if not _SMALLEST_WORTH_KEEPING <= total <= _limit():
+    if not _SMALLEST_WORTH_KEEPING <= total <= size_limit():
         return
     sizes = [(layout, len(memory)) for layout, memory in weights]
     index = json.dumps({"description": description, "weights": sizes}).encode()
+    path = _path(key)
     try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        _evict(_limit() - total)
-        header = len(index).to_bytes(_LENGTH_BYTES, "little") + index
-        _write(_path(key), header, [memory for _, memory in weights])
+        shrink(PACKED, size_limit() - total)
+        with replacing(path) as file:
+            file.write(_checksum(path, [index, *(memory for _, memory in weights)], threads))
+            file.write(len(index).to_bytes(_LENGTH_BYTES, "little") + index)
+            for _, memory in weights:
+                file.write(_padding(file.tell()))
+                file.write(memory)
     except OSError as error:
         _log.info("The packed weights were not cached in %s: %s", cache_folder(), error)
-
-
-def _evict(room: int) -> None:
-    for entry in _files(_PARTIAL_SUFFIX):
-        if time.time() - entry.last_used > _ABANDONED_AFTER_SECONDS:
-            entry.path.unlink(missing_ok=True)
-    for entry in entries():
-        room -= entry.bytes
-        if room < 0:
-            entry.path.unlink(missing_ok=True)
-
-
-def _write(path: Path, header: bytes, parts: Sequence[memoryview]) -> None:
-    descriptor, partial = tempfile.mkstemp(_PARTIAL_SUFFIX, dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            checksum = xxhash.xxh3_128(header)
-            file.write(bytes(_CHECKSUM_BYTES) + header)
-            for part in parts:
-                for piece in (_padding(file.tell()), part):
-                    checksum.update(piece)
-                    file.write(piece)
-            file.seek(0)
-            file.write(checksum.digest())
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)

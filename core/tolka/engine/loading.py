@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO
 
 from tolka.checkpoint import Checkpoint, Reader
@@ -20,12 +20,11 @@ def read_checkpoint(
     model: str | os.PathLike[str], files: Mapping[str, bytes | BinaryIO] | None = None
 ) -> Checkpoint:
     """Read a folder, a file or `owner/name`. With `files`, `model` is only a label."""
-    readers = _readers()
     if files is None:
-        found = locate(model, [pattern for reader in readers for pattern in reader.patterns])
+        found = locate(model, (pattern for reader in _readers() for pattern in reader.patterns))
     else:
         found = ModelFiles(os.fspath(model), contents=_contents(files))
-    for reader in readers:
+    for reader in _readers():
         if (reader.reads_single_files or not found.chosen) and reader.recognizes(found):
             return reader.read(found)
     if found.chosen:
@@ -39,14 +38,15 @@ def read_checkpoint(
     )
 
 
-def _readers() -> list[Reader]:
-    readers = []
-    for entry in registry().readers.values():
+def _readers() -> Iterator[Reader]:
+    """One at a time, so that a load imports no reader after its own."""
+    for entry in list(registry().readers.values()):
         try:
-            readers.append(entry.get())
+            reader = entry.get()
         except Exception as error:
             _log.warning("Skipping the reader '%s' of %s: %s", entry.name, entry.package, error)
-    return readers
+        else:
+            yield reader
 
 
 def _contents(files: Mapping[str, bytes | BinaryIO]) -> dict[str, bytes]:

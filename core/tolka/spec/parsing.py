@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import math
 import types
 import typing
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from tolka.errors import ModelError
 
 T = TypeVar("T")
 
+_LARGEST_FLOAT32 = 3.4e38
 _field_types = functools.cache(typing.get_type_hints)
 
 
@@ -27,6 +27,8 @@ def parse(spec_type: type[T], data: object) -> T:
 
 
 def _parse(expected: Any, data: Any, where: str) -> Any:
+    if type(data) is expected and expected is not float:
+        return data
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (types.UnionType, typing.Union):
         return _parse_union(arguments, data, where)
@@ -37,14 +39,14 @@ def _parse(expected: Any, data: Any, where: str) -> Any:
         if isinstance(data, list | tuple):
             return tuple(_parse(arguments[0], x, f"{where}[{i}]") for i, x in enumerate(data))
     elif expected is float:
-        if type(data) in (int, float) and math.isfinite(data):
+        if type(data) in (int, float) and abs(data) <= _LARGEST_FLOAT32:
             return float(data)
-    elif type(data) is expected or (dataclasses.is_dataclass(data) and isinstance(data, expected)):
+    elif dataclasses.is_dataclass(data) and isinstance(data, expected):
         return data
     elif dataclasses.is_dataclass(expected) and isinstance(data, Mapping):
         return _parse_dataclass(expected, data, where)
     elif issubclass(expected, enum.Enum) and str(data).upper() in expected.__members__:
-        return expected[data.upper()]
+        return expected[str(data).upper()]
     raise _invalid(where, f"{data!r} is not a valid {getattr(expected, '__name__', expected)}")
 
 
@@ -57,7 +59,7 @@ def _parse_union(options: tuple[Any, ...], data: Any, where: str) -> Any:
     if type(data) in classes:
         return data
     by_name = {option.__name__: option for option in classes}
-    if not isinstance(data, Mapping) or data.get("type") not in by_name:
+    if not isinstance(data, Mapping) or str(data.get("type")) not in by_name:
         raise _invalid(where, f"its 'type' must be one of {', '.join(by_name)}")
     return _parse(by_name[data["type"]], {k: v for k, v in data.items() if k != "type"}, where)
 
@@ -65,7 +67,7 @@ def _parse_union(options: tuple[Any, ...], data: Any, where: str) -> Any:
 def _parse_dataclass(expected: Any, data: Mapping[str, Any], where: str) -> Any:
     hints = _field_types(expected)
     if unknown := set(data) - set(hints):
-        raise _invalid(where, f"it has no field {', '.join(sorted(unknown))}")
+        raise _invalid(where, f"it has no field {', '.join(sorted(map(str, unknown)))}")
     fields = {name: _parse(hints[name], value, f"{where}.{name}") for name, value in data.items()}
     try:
         return expected(**fields)

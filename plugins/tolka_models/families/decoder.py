@@ -8,7 +8,7 @@ from typing import Any
 from tolka.errors import ModelError
 from tolka.spec import Rotary
 from tolka.weights import Weight
-from tolka_models._document import checked_count
+from tolka_models._template import checked_count
 from tolka_models.config import activation, rotary
 from tolka_models.family import YamlFamily
 

@@ -8,6 +8,7 @@ from typing import Any
 from tolka.spec import Norm, Rotary, parse
 from tolka.spec.readout import Dense
 from tolka.weights import Weight
+from tolka_models._template import checked_count
 from tolka_models.classifiers import classifier
 from tolka_models.config import activation, rotary
 from tolka_models.family import YamlFamily
@@ -17,7 +18,8 @@ _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 class ModernBert(YamlFamily):
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
-        width, count = config["hidden_size"], config["num_hidden_layers"]
+        width = config["hidden_size"]
+        count = checked_count(config["num_hidden_layers"], "num_hidden_layers")
         head_width = width // config["num_attention_heads"]
         kinds = config.get("layer_types") or [
             _LOCAL if i % config["global_attn_every_n_layers"] else _GLOBAL for i in range(count)

@@ -27,9 +27,11 @@ def _with_attention(layer: Layer, **changes: Any) -> Layer:
 
 
 class T5Gemma(YamlFamily):
+    stack_family = "gemma2"
+
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
-        encoder = _stack(self.document["stacks"], config["encoder"], self.encoder_layer)
-        decoder = _stack(self.document["stacks"], config["decoder"], self.decoder_layer)
+        encoder = _stack(self.stack_family, config["encoder"], self.encoder_layer)
+        decoder = _stack(self.stack_family, config["decoder"], self.decoder_layer)
         return {
             "encoder": encoder,
             "decoder": decoder,
@@ -70,6 +72,7 @@ class T5Gemma2Blocks(Blocks):
 
 
 class T5Gemma2(T5Gemma):
+    stack_family = "gemma3_text"
     blocks = T5Gemma2Blocks
 
     def prepare(self, values: dict[str, Any], tensors: dict[str, Weight]) -> dict[str, Weight]:

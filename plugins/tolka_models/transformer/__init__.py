@@ -1,6 +1,7 @@
 """Turn a `ModelSpec` into programs. Subclass `Transformer` or `Blocks` to change one part."""
 
+from tolka_models.transformer.attention import score_scale
 from tolka_models.transformer.blocks import Blocks
 from tolka_models.transformer.model import Transformer
 
-__all__ = ["Blocks", "Transformer"]
+__all__ = ["Blocks", "Transformer", "score_scale"]
