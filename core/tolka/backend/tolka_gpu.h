@@ -30,8 +30,9 @@ typedef struct {
   /* TOLKA_UNAVAILABLE if the library has no code for this device. */
   tolka_status (*describe)(int32_t device_index, tolka_gpu_device *device);
 
-  /* Before the model's first weight or session. A new model may take every path. */
-  void (*allow_paths)(tolka_model *model, int32_t paths);
+  /* Before the model's first weight or session. `arithmetic` is the float type that activations
+   * may be rounded to on their way into tensor cores. */
+  void (*configure)(tolka_model *model, tolka_encoding arithmetic, int32_t paths);
   /* Those that the model's sessions have taken so far. */
   int32_t (*taken_paths)(const tolka_model *model);
   /* Move the weights to the host's memory, or back. The model has no session meanwhile, and stays

@@ -126,7 +126,7 @@ def linear_saturating(t: Trial) -> None:
     t.expect(t.builder.linear(t.given(rotating_to_extremes(13)), weight))
 
 
-class _Blocks(Weight):
+class Blocks(Weight):
     def __init__(self, depth: int, *blocks: Block) -> None:
         rows = sum(len(block.data) for block in blocks)
         super().__init__("quantized", (rows, depth), blocks[0].encoding)
@@ -151,7 +151,7 @@ def already_quantized(t: Trial) -> None:
 
     shapes = [(32, 32, 0), (96, 96, 0), (256, 256, 0), (64, 64, 64), (150, 192, 150)]
     for (depth, *stored), block in itertools.product(shapes, (int4, int8)):
-        weight = _Blocks(depth, block(50, *stored), block(21, *stored))
+        weight = Blocks(depth, block(50, *stored), block(21, *stored))
         for rows in (1, 13):
             t.expect(t.builder.linear(t.floats(rows, depth), weight))
         t.expect(t.builder.linear(t.given(np.ones((2, depth))), weight))

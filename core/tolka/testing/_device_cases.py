@@ -1,0 +1,122 @@
+"""A GPU's self-check: every op, and shapes on both sides of each threshold between kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tolka.engine import offsets_of
+from tolka.program import Activation
+from tolka.testing import _op_cases
+from tolka.testing._op_cases import Trial
+from tolka.weights import INT4_GROUP, Block, Weight
+
+Case = Callable[[Trial, str], None]
+"""Takes the compute type too."""
+
+
+def _matrix(t: Trial, compute_type: str, width: int, depth: int) -> Weight:
+    if compute_type != "int4":
+        return t.weight(width, depth)
+    data = t.random.integers(0, 256, (width, depth // 2), np.uint8)
+    scales = t.random.uniform(0.1, 0.3, (width, depth // INT4_GROUP)) * depth**-0.5
+    steps = scales.astype(np.float32)
+    return _op_cases.Blocks(depth, Block(data, "int4", steps, -7.5 * steps, depth))
+
+
+def _products(*shapes: tuple[int, int, int]) -> Case:
+    """A model's rows are aligned, unlike most of the conformance suite's, and take other code."""
+
+    def build(t: Trial, compute_type: str) -> None:
+        b = t.builder
+        for index, (rows, width, depth) in enumerate(shapes):
+            x = t.given(t.random.normal(0, 1, (rows, depth)))
+            if index % 2:
+                x = b.norm(x, epsilon=1e-3, centered=False)
+                y = b.activate(b.linear(x, _matrix(t, compute_type, width, depth)), Activation.SILU)
+                t.expect(b.multiply(y, b.linear(x, _matrix(t, compute_type, width, depth))))
+            else:
+                y = b.linear(x, _matrix(t, compute_type, width, depth), t.weight(width))
+                t.expect(b.add(t.floats(rows, width), y))
+
+    return build
+
+
+def _lookups(t: Trial, compute_type: str) -> None:
+    ids = t.given(t.random.integers(0, 40, 9))
+    t.expect(t.builder.embed(ids, _matrix(t, compute_type, 40, 128), scale=8))
+
+
+def _attend(t: Trial, rows: int, heads: int, width: int, **settings: Any) -> None:
+    queries = t.given(t.random.normal(0, 1, (rows, heads * width)))
+    t.expect(t.builder.attention(queries, width, width**-0.5, **settings))
+
+
+def _prompts(t: Trial, _: str) -> None:
+    t.exact, lengths = True, [3, 70]
+    keys, values = (t.given(t.random.normal(0, 1, (sum(lengths), 64))) for _ in range(2))
+    own = {"keys": keys, "values": values, "offsets": t.given(offsets_of(lengths))}
+    _attend(t, sum(lengths), 2, 64, position_bias=t.weight(2, 11), **own)
+    _attend(t, 66, 1, 128, cache=t.filled_cache(1, 128, [140], [66]), causal=True, window=100)
+
+
+def _decoding(t: Trial, _: str) -> None:
+    t.exact = True
+    _attend(t, 2, 4, 128, cache=t.filled_cache(1, 128, [600, 5], [1, 1]), causal=True)
+    _attend(t, 5, 2, 64, memory=(memory := t.filled_cache(2, 64, [37, 300], [1, 4])))
+    t.expect(t.builder.alignment(t.floats(5, 128), memory, 0.125, range(2)), 300)
+    relative = {"relative_keys": t.weight(9, 24), "relative_values": t.weight(9, 24)}
+    _attend(t, 3, 2, 24, cache=t.filled_cache(2, 24, [20], [3]), relative_left=6, **relative)
+
+
+def _experts(t: Trial, compute_type: str) -> None:
+    for rows in (1, 20):
+        weights: Any = [[_matrix(t, compute_type, 64, 64) for _ in range(3)] for _ in range(3)]
+        settings: dict[str, Any] = {"activation": Activation.SILU, "renormalize": True}
+        x, routing = t.floats(rows, 64), t.floats(rows, 3)
+        t.expect(t.builder.experts(x, routing, weights, active=2, **settings))
+
+
+def _rows(t: Trial, _: str) -> None:
+    t.exact, b = True, t.builder
+    x, y = t.keys_and_values(3, 300)
+    indices = t.given(t.random.integers(-1, 3, (4, 3)))
+    angles = b.sinusoid(t.given([0, 7, 4000]), t.weight(25))
+    results = [
+        b.norm(x, t.weight(300), t.weight(300), epsilon=0.01, centered=True),
+        b.norm(x, t.weight(60), epsilon=0.01, centered=False, width=60),
+        *(b.activate(x, activation) for activation in Activation),
+        b.concatenate([b.add(x, y), b.multiply(x, y)]),
+        b.gather(x, indices),
+        b.depthwise_convolution(x, indices, t.weight(3, 300)),
+        b.rotary(x, angles, 60, interleaved=False),
+    ]
+    for result in results:
+        t.expect(result)
+
+
+def _choice(t: Trial, _: str) -> None:
+    t.exact = True
+    t.builder.select(t.given(t.random.normal(0, 3, (3, 9000))))
+    t.inputs |= {
+        "edits": [[0, 0, 5, 4000], [1, 1, 10, 20], [1, 2, 100, 8000]],
+        "amounts": [0, 9, 1.3],
+        "targets": [4500, 11, 8999],
+        "sampling": [[1, 1, 1, 0.5], [40, 1, 0.7, 0.8], [0, 0.5, 1, 0.3]],
+    }
+    t.widths |= dict.fromkeys(["top_ids", "top_log_probs"], 8)
+
+
+DEVICE_CASES: dict[str, Case] = {
+    "rows": _rows,
+    "lookups": _lookups,
+    "few_rows": _products((1, 40, 2048), (1, 72, 256), (4, 72, 256), (8, 40, 128)),
+    "some_rows": _products((20, 72, 512), (40, 64, 128)),
+    "many_rows": _products((264, 136, 128), (130, 64, 64)),
+    "experts": _experts,
+    "prompts": _prompts,
+    "decoding": _decoding,
+    "choice": _choice,
+}
