@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tolka.decoding import checked, randomness
 from tolka.engine.choice import check_device_index, choose_backend, survey_backends
+from tolka.engine.mpi import MpiInfo as MpiInfo
 
 
 def contains_model(path: str | os.PathLike[str]) -> bool:
@@ -42,19 +43,3 @@ def get_supported_compute_types(device: str, device_index: int = 0) -> set[str]:
 def set_random_seed(seed: int) -> None:
     """Make the samples of later calls repeatable, given the same calls in the same order."""
     randomness.seed_unseeded_calls(seed)
-
-
-class MpiInfo:
-    """A model runs in one process, so that process is the only rank."""
-
-    @staticmethod
-    def getNRanks() -> int:  # noqa: N802
-        return 1
-
-    @staticmethod
-    def getCurRank() -> int:  # noqa: N802
-        return 0
-
-    @staticmethod
-    def getLocalRank() -> int:  # noqa: N802
-        return 0
