@@ -69,8 +69,8 @@ def schedulers(monkeypatch):
     """Those of the models that the test loads. When it ends, only prefixes may hold pages."""
     made, create = [], Scheduler.__init__
 
-    def recorded(self, *arguments):
-        create(self, *arguments)
+    def recorded(self, *arguments, **options):
+        create(self, *arguments, **options)
         made.append(self)
 
     monkeypatch.setattr(Scheduler, "__init__", recorded)

@@ -5,7 +5,7 @@ from tolka.plugin import Register, hookimpl
 
 
 def _backend() -> Backend:
-    from tolka_backend_numpy._interpreter import NumpyBackend
+    from tolka_backend_numpy._backend import NumpyBackend
 
     return NumpyBackend()
 

@@ -9,16 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.backend import (
-    Arrays,
-    Backend,
-    Capabilities,
-    Group,
-    LoadedModel,
-    LoadOptions,
-    Session,
-    Step,
-)
+from tolka.backend import Arrays, Group, LoadedModel, Session, Step
 from tolka.program import PAGE_SLOTS, Cache, Matrix, Program, ops
 from tolka.weights import Weight, non_finite_error
 from tolka_backend_numpy import _attention, _dense, _select
@@ -47,15 +38,6 @@ _DEFINITIONS: dict[type[ops.Op], Callable[[Any, State], None]] = {
 }
 
 
-class NumpyBackend(Backend):
-    def probe(self) -> Capabilities:
-        types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32", "int4"})
-        return Capabilities(types, "numpy", "the reference interpreter has no kernels of its own")
-
-    def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
-        return _Model(programs, options.compute_type)
-
-
 def _finite(weight: Weight, values: Floats) -> Floats:
     if not np.isfinite(values).all():
         raise non_finite_error(weight)
@@ -77,7 +59,7 @@ def _pack(matrix: Matrix, compute_type: str) -> PackedMatrix:
     return packed
 
 
-class _Model(LoadedModel):
+class Model(LoadedModel):
     def __init__(self, programs: Sequence[Program], compute_type: str) -> None:
         used = dict.fromkeys(item for program in programs for item in program.weights)
         self.matrices = {m: _pack(m, compute_type) for m in used if isinstance(m, Matrix)}
@@ -94,7 +76,7 @@ class _Model(LoadedModel):
 
 
 class _Session(Session):
-    def __init__(self, model: _Model) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
         self._group: Group | None = None
         self._caches = {
@@ -119,7 +101,7 @@ class _Session(Session):
 
 class _Step(Step):
     def __init__(
-        self, program: Program, model: _Model, caches: Mapping[Cache, Floats], group: Group | None
+        self, program: Program, model: Model, caches: Mapping[Cache, Floats], group: Group | None
     ) -> None:
         self._group = group
         self.program = program

@@ -120,5 +120,5 @@ class LoweredProgram:
                 return 1
             return 0
 
-        self._owned.append(ffi.callback("int32_t(const tolka_buffer *)", call))
+        self._owned.append(ffi.callback("int32_t (*)(const tolka_buffer *)", call))
         return self._owned[-1]

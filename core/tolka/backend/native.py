@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka._lazy import cached_property
 from tolka.backend._abi import Library, constant, ffi
 from tolka.backend._lowering import LoweredProgram
 from tolka.backend._packing import Packer
@@ -70,6 +70,7 @@ class NativeBackend(Backend):
                 options.compute_type,
                 self.probe().instruction_set,
                 options.label,
+                options.threads,
             )
             items = dict.fromkeys(item for program in programs for item in program.weights)
             model.weights, model.mapped = packer.load(list(items)), packer.mapped

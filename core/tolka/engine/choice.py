@@ -249,12 +249,9 @@ def _host_cache_bytes() -> int:
 
 
 def choose_cache_bounds(
-    backend: Backend, compute_type: str, device_indices: Sequence[int], inter_threads: int
+    backend: Backend, device_indices: Sequence[int], inter_threads: int
 ) -> list[int]:
-    """For each replica, the bound on one worker's caches. Call it with the weights loaded.
-
-    Like the scheduler, it counts four bytes for each number, whatever the caches hold.
-    """
+    """For each replica, the bound on one worker's caches. Call it with the weights loaded."""
     replicas, bounds = Counter(device_indices), {}
     for index, count in replicas.items():
         if (free := backend.free_memory(index)) is None:
@@ -262,5 +259,4 @@ def choose_cache_bounds(
         else:
             default = int(free * _DEVICE_SHARE_FOR_CACHES)
             bounds[index] = cache_bytes("TOLKA_KV_CACHE_MB", default, can_be_off=False) // count
-    density = 1 if backend.cache_encoding(compute_type) == "float32" else 2
-    return [bounds[index] * density // inter_threads for index in device_indices]
+    return [bounds[index] // inter_threads for index in device_indices]

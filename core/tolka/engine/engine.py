@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -25,7 +27,7 @@ from tolka.engine.loading import build_programs
 from tolka.engine.prefixes import choose_prefix_bytes
 from tolka.engine.runner import Runner
 from tolka.engine.scheduler import Scheduler
-from tolka.engine.workers import MAX_HYPOTHESES, Job, Workers, unloaded
+from tolka.engine.workers import MAX_HYPOTHESES, Batch, Job, Workers, unloaded
 from tolka.program import Program
 
 T = TypeVar("T")
@@ -102,6 +104,14 @@ class Engine:
         self.checkpoint = checkpoint
         self.placement = placement
         self.draft = draft
+        self._prepare()
+        self._residence = _Residence()
+        weakref.finalize(self, self._residence.free).atexit = False
+        self.load()
+
+    def _prepare(self) -> None:
+        """Make the choices and the programs. No weight is read yet."""
+        checkpoint, placement, draft = self.checkpoint, self.placement, self.draft
         if draft:
             check_draft(checkpoint, draft)
         self.choice, self.compute_type = choose_backend_and_type(
@@ -115,11 +125,13 @@ class Engine:
         self.worker_count = len(placement.device_indices) * placement.inter_threads
         self.threads, _ = choose_threads(placement.intra_threads, self.worker_count)
         self._prefix_bytes = choose_prefix_bytes() // self.worker_count
+        limit = placement.max_queued_batches or 4 * self.worker_count
+        self._max_queued_batches = limit if limit > 0 else None
         self.programs = build_programs(checkpoint)
-        self._draft_programs = build_programs(draft) if draft else {}
-        self._residence = _Residence()
-        weakref.finalize(self, self._residence.free).atexit = False
-        self.load()
+        if draft:
+            wanted = "auto" if self.compute_type == "int4" else placement.compute_type
+            self._draft_type = choose_compute_type(wanted, draft.saved_type, self.choice)
+            self._draft_programs = build_programs(draft)
 
     @property
     def is_loaded(self) -> bool:
@@ -134,21 +146,8 @@ class Engine:
         return workers.active_batches if (workers := self._residence.workers) else 0
 
     def load(self) -> None:
-        residence = self._residence
-        with residence.lock:
-            if self.is_loaded:
-                return
-            models, drafts = residence.offloaded
-            for model in (*models, *drafts):
-                model.restore()
-            residence.drafts, residence.offloaded = drafts, ([], [])
-            models = models or self._load(self.checkpoint, self.programs, self.compute_type)
-            if self.draft and not drafts:
-                wanted = self.placement.compute_type
-                wanted = "auto" if self.compute_type == "int4" else wanted
-                draft_type = choose_compute_type(wanted, self.draft.saved_type, self.choice)
-                residence.drafts = self._load(self.draft, self._draft_programs, draft_type)
-            residence.models = models
+        with self._residence.lock:
+            self._load_weights()
             self._workers()
 
     def unload(self, to_host: bool = False) -> None:
@@ -171,9 +170,12 @@ class Engine:
             raise RuntimeError("A callback cannot call the model that is running it")
         futures = [workers.future() for _ in jobs]
         watch(futures)
+        batches = [
+            Batch(deque((jobs[i], futures[i]) for i in group), [futures[i] for i in group], limit)
+            for group, limit in _batches(lengths, max_batch_size, batch_type)
+        ]
         try:
-            for batch, limit in _batches(lengths, max_batch_size, batch_type):
-                workers.submit([jobs[i] for i in batch], [futures[i] for i in batch], limit)
+            workers.submit(batches)
         except BaseException:
             _cancel(futures)
             raise
@@ -186,6 +188,18 @@ class Engine:
         """Run `function` on a worker, and wait for its result."""
         result: T = wait(self.submit([function], [0]))[0]
         return result
+
+    def _load_weights(self) -> None:
+        if self.is_loaded:
+            return
+        residence = self._residence
+        models, drafts = residence.offloaded
+        for model in (*models, *drafts):
+            model.restore()
+        models = models or self._load(self.checkpoint, self.programs, self.compute_type)
+        if self.draft and not drafts:
+            drafts = self._load(self.draft, self._draft_programs, self._draft_type)
+        residence.models, residence.drafts, residence.offloaded = models, drafts, ([], [])
 
     def _load(
         self, checkpoint: Checkpoint, programs: Mapping[str, Program], compute_type: str
@@ -206,27 +220,41 @@ class Engine:
             if not self.is_loaded:
                 raise unloaded()
             if residence.workers is None:
-                indices, each = self.placement.device_indices, self.placement.inter_threads
-                bounds = choose_cache_bounds(self.choice.backend, self.compute_type, indices, each)
-                schedulers = [
-                    self._scheduler(*replica)
-                    for replica in zip_longest(residence.models, residence.drafts, bounds)
-                    for _ in range(each)
-                ]
-                limit = self.placement.max_queued_batches or 4 * self.worker_count
-                residence.workers = Workers(schedulers, limit if limit > 0 else None)
+                residence.workers = self._start_workers()
             return residence.workers
 
-    def _scheduler(
+    def _start_workers(self) -> Workers:
+        residence, each = self._residence, self.placement.inter_threads
+        bounds = choose_cache_bounds(self.choice.backend, self.placement.device_indices, each)
+        schedulers = [
+            self._scheduler_factory(*replica)()
+            for replica in zip_longest(residence.models, residence.drafts, bounds)
+            for _ in range(each)
+        ]
+        return Workers(schedulers, self._max_queued_batches)
+
+    def _runner(self, programs: Mapping[str, Program], model: LoadedModel) -> Runner:
+        return Runner(programs, model.open_session(self.threads))
+
+    def _scheduler_factory(
         self, model: LoadedModel, draft: LoadedModel | None, cache_bytes: int
-    ) -> Scheduler:
-        prefix_bytes, drafter = self._prefix_bytes, None
-        if draft:  # It gets a quarter of each bound.
-            runner = Runner(self._draft_programs, draft.open_session(self.threads))
-            drafter = Drafter(runner, cache_bytes // 4, prefix_bytes // 4)
-            cache_bytes, prefix_bytes = cache_bytes * 3 // 4, prefix_bytes * 3 // 4
-        runner = Runner(self.programs, model.open_session(self.threads))
-        return Scheduler(runner, cache_bytes, prefix_bytes, drafter)
+    ) -> Callable[[], Scheduler]:
+        """Open one worker's sessions. The result does not keep the engine alive."""
+        prefix_bytes, encoding_for = self._prefix_bytes, self.choice.backend.cache_encoding
+        runner, encoding = self._runner(self.programs, model), encoding_for(self.compute_type)
+        if draft is None:
+            return partial(Scheduler, runner, cache_bytes, prefix_bytes, encoding=encoding)
+        # The draft model gets a quarter of each bound.
+        drafter = partial(
+            Drafter,
+            self._runner(self._draft_programs, draft),
+            cache_bytes // 4,
+            prefix_bytes // 4,
+            encoding=encoding_for(self._draft_type),
+        )
+        return lambda: Scheduler(
+            runner, cache_bytes * 3 // 4, prefix_bytes * 3 // 4, drafter(), encoding=encoding
+        )
 
 
 def wait(futures: Sequence[Future[T]]) -> list[T]:

@@ -21,6 +21,13 @@ SignedInt = int
 """Unlike a plain `int`, which `checked` refuses if it is negative."""
 
 
+def _sharded_engine_type() -> type[Engine]:
+    from tolka.engine import mpi, sharded_engine
+
+    mpi.world()  # Say what is missing before anything is downloaded.
+    return sharded_engine.ShardedEngine
+
+
 class Model(ABC):
     @checked
     def __init__(
@@ -43,14 +50,15 @@ class Model(ABC):
 
         `inter_threads` workers share one copy of the weights, and each has `intra_threads` threads.
         Attention is always tiled, so `flash_attention` changes nothing.
+        With `tensor_parallel`, each process that `mpirun` started holds a shard of the model.
         `draft_model` is a smaller model with the same vocabulary, for speculative decoding.
         """
         given: Any = device_index
         indices = [operator.index(index) for index in (given if is_list(given) else [given])]
         if not indices or not 1 <= inter_threads <= 1024 or intra_threads > 1024:
             raise ValueError("A model needs a device index, and from 1 to 1024 workers and threads")
-        if tensor_parallel:
-            raise ValueError("tensor_parallel is not supported by the installed backends")
+        self._tensor_parallel = tensor_parallel
+        engine_type = _sharded_engine_type() if tensor_parallel else Engine
         checkpoint = (
             model_path if isinstance(model_path, Checkpoint) else read_checkpoint(model_path, files)
         )
@@ -59,7 +67,7 @@ class Model(ABC):
             device, indices, compute_type, inter_threads, intra_threads, max_queued_batches, backend
         )
         draft = None if draft_model is None else read_checkpoint(draft_model)
-        self.engine = Engine(checkpoint, placement, draft)
+        self.engine = engine_type(checkpoint, placement, draft)
         _log.info(
             "Loaded model %s on device %s: backend %s (%s), compute type %s, %d x %d threads",
             checkpoint.files.label,
@@ -94,7 +102,7 @@ class Model(ABC):
 
     @property
     def tensor_parallel(self) -> bool:
-        return False
+        return self._tensor_parallel
 
     @property
     def model_is_loaded(self) -> bool:

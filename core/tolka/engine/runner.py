@@ -45,11 +45,14 @@ class Runner:
             key: np.empty((rows[value.rows], value.width or (widths or {})[key]), value.dtype)
             for key, value in program.outputs.items()
         }
-        if (trace := tracing.current) is None:
-            step.run(arrays, results)
-        else:
-            trace.record(name, step, arrays, results)
+        self._execute(name, step, arrays, results)
         return results
+
+    def _execute(self, name: str, step: Step, inputs: Arrays, outputs: Arrays) -> None:
+        if (trace := tracing.current) is None:
+            step.run(inputs, outputs)
+        else:
+            trace.record(name, step, inputs, outputs)
 
     def close(self) -> None:
         self._compiled.cache_clear()

@@ -29,7 +29,7 @@ EXIT_PATIENCE = 5.0
 
 
 @dataclass(eq=False)
-class _Batch:
+class Batch:
     waiting: deque[tuple[Job, Future[Any]]]
     futures: list[Future[Any]]
     limit: int
@@ -42,8 +42,9 @@ class Workers:
     def __init__(self, schedulers: Sequence[Scheduler], max_queued_batches: int | None) -> None:
         self._max_queued = max_queued_batches
         self._changed = threading.Condition()
-        self._queue: deque[_Batch] = deque()
-        self._active: list[_Batch] = []
+        self._queue: deque[Batch] = deque()
+        self._active: list[Batch] = []
+        self._active_at_last_scan = 0
         self._idle = len(schedulers)
         self._closing = False
         self._threads = [
@@ -72,18 +73,14 @@ class Workers:
     def future(self) -> Future[Any]:
         return JobFuture(self._threads)
 
-    def submit(self, jobs: Sequence[Job], futures: Sequence[Future[Any]], limit: int) -> None:
-        """Queue one batch, waiting while the queue is full."""
-        batch = _Batch(deque(zip(jobs, futures, strict=True)), list(futures), limit)
-        with self._changed:
-            while self._max_queued and self.queued_batches >= self._max_queued:
-                self._changed.wait()
-            if self._closing:
-                raise unloaded()
-            self._forget_finished()
-            self._queue.append(batch)
-            self._active.append(batch)
-            self._changed.notify_all()
+    def submit(self, batches: Sequence[Batch]) -> None:
+        """Queue one call's batches, waiting while the queue is full."""
+        for batch in batches:
+            with self._changed:
+                self._changed.wait_for(self._has_room)
+                self._track([batch])
+                self._queue.append(batch)
+                self._changed.notify_all()
 
     def stop(self) -> None:
         """Refuse new jobs and fail the queued ones. Each thread ends after its step."""
@@ -93,7 +90,7 @@ class Workers:
             self._queue.clear()
             self._changed.notify_all()
         for future in abandoned:
-            settle(future.set_exception, unloaded())
+            settle(future.set_exception, self._refusal())
 
     def join(self, deadline: float | None = None) -> None:
         for thread in self._threads:
@@ -112,8 +109,22 @@ class Workers:
         else:
             finish()
 
+    def _refusal(self) -> RuntimeError:
+        return unloaded()
+
+    def _has_room(self) -> bool:
+        return not self._max_queued or self.queued_batches < self._max_queued
+
+    def _track(self, batches: Sequence[Batch]) -> None:
+        if self._closing:
+            raise self._refusal()
+        if len(self._active) > 2 * self._active_at_last_scan:  # Rarely, or a long queue costs n².
+            self._forget_finished()
+        self._active += batches
+
     def _forget_finished(self) -> None:
         self._active = [b for b in self._active if not all(f.done() for f in reversed(b.futures))]
+        self._active_at_last_scan = len(self._active)
 
     def _work(self, scheduler: Scheduler) -> None:
         with self._changed:
@@ -128,12 +139,15 @@ class Workers:
     def _start_jobs(self, scheduler: Scheduler) -> None:
         for job, future in self._take(scheduler):
             try:
-                if isinstance(job, Task):
-                    scheduler.add(job, future)
-                else:
-                    settle(future.set_result, job(scheduler.runner))
+                self._start(scheduler, job, future)
             except BaseException as error:
                 settle(future.set_exception, error)
+
+    def _start(self, scheduler: Scheduler, job: Job, future: Future[Any]) -> None:
+        if isinstance(job, Task):
+            scheduler.add(job, future)
+        else:
+            settle(future.set_result, job(scheduler.runner))
 
     def _take(self, scheduler: Scheduler) -> list[tuple[Job, Future[Any]]]:
         if len(scheduler) and not self._queue:
@@ -144,9 +158,11 @@ class Workers:
                 self._idle += 1
                 self._changed.wait_for(lambda: self._queue or self._closing)
                 self._idle -= 1
-            # Leave idle workers their part of the queue, and let them go first.
-            waiting = sum(len(batch.waiting) for batch in self._queue)
-            share = 0 if len(scheduler) and self._idle else math.ceil(waiting / (self._idle + 1))
+            elif self._idle or not self._queue or len(scheduler) >= self._queue[0].limit:
+                return []  # Idle workers go first.
+            share = math.inf
+            if self._idle:  # Leave them their part of the queue.
+                share = sum(len(batch.waiting) for batch in self._queue) / (self._idle + 1)
             taken: list[tuple[Job, Future[Any]]] = []
             hypotheses = scheduler.hypotheses
             while len(taken) < share and self._queue and hypotheses < MAX_HYPOTHESES:

@@ -6,17 +6,43 @@ fields. Build them with `Builder`, which checks shapes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from enum import IntEnum
-from functools import cached_property
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka._lazy import cached_property
 from tolka.program.values import CacheLayer, Matrix, Value
 from tolka.weights import Weight
+
+__all__ = [
+    "Activate",
+    "Activation",
+    "Add",
+    "Alignment",
+    "AllReduce",
+    "Attention",
+    "Callback",
+    "Concatenate",
+    "DepthwiseConvolution",
+    "Edit",
+    "Embed",
+    "Experts",
+    "Gather",
+    "Linear",
+    "Multiply",
+    "Norm",
+    "Normalization",
+    "Op",
+    "Rotary",
+    "Select",
+    "Sinusoid",
+    "Store",
+]
 
 
 class Activation(IntEnum):
@@ -60,18 +86,21 @@ class Normalization:
 class Op:
     OUTPUTS: ClassVar[tuple[str, ...]] = ("output",)
 
-    def operands(self) -> Iterator[Any]:
+    def operands(self) -> tuple[Any, ...]:
         """Everything that the op reads: values, weights, caches and settings."""
-        for name in self.__dataclass_fields__:
-            if name.isupper() or name in self.OUTPUTS:
+        return self._operands
+
+    @cached_property
+    def _operands(self) -> tuple[Any, ...]:
+        found: list[Any] = []
+        for name in _operand_names(type(self)):
+            if (field := getattr(self, name)) is None:
                 continue
-            field = getattr(self, name)
-            if isinstance(field, CacheLayer | Normalization):
-                yield from vars(field).values()
-            elif isinstance(field, tuple):
-                yield from field
-            elif field is not None:
-                yield field
+            if isinstance(field, (CacheLayer, Normalization)):
+                found += vars(field).values()
+            else:
+                found += field if isinstance(field, tuple) else [field]
+        return tuple(found)
 
     @cached_property
     def reads(self) -> tuple[Value, ...]:
@@ -80,6 +109,11 @@ class Op:
     @cached_property
     def writes(self) -> tuple[Value, ...]:
         return tuple(value for name in self.OUTPUTS if (value := getattr(self, name)))
+
+
+@cache
+def _operand_names(kind: type[Op]) -> list[str]:
+    return [field.name for field in fields(kind) if field.name not in kind.OUTPUTS]
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,7 +335,7 @@ class Callback(Op):
 
 @dataclass(frozen=True, eq=False)
 class AllReduce(Op):
-    """The sum of `x` over the ranks of the session's group. Only `shard` writes this op."""
+    """The sum of `x` over the ranks of the session's group. No family needs to write it."""
 
     output: Value
     x: Value
