@@ -16,7 +16,8 @@ import torch
 
 from tolka.checkpoint import Checkpoint
 
-In, Out = TypeVar("In"), TypeVar("Out")
+In = TypeVar("In")
+Out = TypeVar("Out")
 _WARM_UP_RUNS = 3
 """Both engines compile in the first run, and capture their graphs in a later one."""
 

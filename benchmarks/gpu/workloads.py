@@ -12,7 +12,7 @@ import transformers
 
 import tolka
 import tolka.models
-from benchmarks.gpu.bench import Bench, Timing
+from benchmarks.gpu.bench import Bench
 from benchmarks.gpu.int4_grid import as_int4, draw_on_grid
 from benchmarks.gpu.pytorch_decoding import CompiledDecoder
 from benchmarks.gpu.results import LEAST_AGREEMENT, Row
@@ -179,7 +179,7 @@ def whisper(bench: Bench) -> Iterator[Row]:
         return torch.tensor(features, dtype=torch.float16, device=bench.device)
 
     # PyTorch's features and result stay on the device, and Tolka's times include both copies.
-    eager: Timing[Any, Any] = bench.time(lambda: on_device(windows()), model.model.encoder)
+    eager = bench.time(lambda: on_device(windows()), model.model.encoder)
     own = bench.time(windows, bench.load(tolka.models.Whisper, "float16").encode)
     expected = model.model.encoder(on_device(own.inputs)).last_hidden_state.float().cpu().numpy()
     error = np.linalg.norm(np.asarray(own.output) - expected) / np.linalg.norm(expected)

@@ -28,14 +28,19 @@ ENCODERS = ["Bert", "DistilBert", "Roberta", "XLMRoberta", "Camembert", "ModernB
 SPEECH = {"whisper": "Whisper", "wav2vec2": "Wav2Vec2", "wav2vec2-bert": "Wav2Vec2Bert"}
 FAMILIES = [*tiny_decoders.CONFIGS, *TRANSLATORS, *ENCODERS, *SPEECH]
 CHECKPOINTS = list(filter(None, os.environ.get("TOLKA_TEST_CHECKPOINTS", "").split(os.pathsep)))
+UNSUITED = {"float32": {"tensor_cores", "flash_attention"}, "int8_float32": {"flash_attention"}}
 ROUNDING = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
 
 
 @each_type
 def test_every_fast_path_passes_the_self_check(compute_type, caplog):
+    backend = registry().backends[BACKEND].get()
     with caplog.at_level(logging.WARNING, "tolka"):
-        registry().backends[BACKEND].get().verify(compute_type, 0)
+        trusted = backend._trusted_paths(compute_type, 0)
     assert not caplog.text
+    unreached = backend._gpu.describe(0).paths & ~trusted
+    names = {name for name, bit in backend._gpu.paths.items() if bit & unreached}
+    assert names <= UNSUITED.get(compute_type, set())
 
 
 @each_type

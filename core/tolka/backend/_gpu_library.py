@@ -24,8 +24,8 @@ class Device:
     name: str
     architecture: str
     driver_version: int
+    multiprocessors: int
     paths: int
-    total_bytes: int
     free_bytes: int
 
 
@@ -70,7 +70,7 @@ class GpuLibrary:
         self.library.check(self.table.describe(index, found))
         texts = (ffi.string(t).decode(errors="replace") for t in (found.name, found.architecture))
         name, architecture = texts
-        numbers = found.driver_version, found.paths, found.total_bytes, found.free_bytes
+        numbers = found.driver_version, found.multiprocessors, found.paths, found.free_bytes
         return Device(name, architecture, *numbers)
 
     def create_model(

@@ -19,6 +19,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import xxhash
@@ -31,7 +32,7 @@ from tolka.errors import BackendUnavailableError
 
 _log = logging.getLogger("tolka")
 _lock = threading.Lock()
-_known: WeakKeyDictionary[GpuLibrary, dict[tuple[int, str], tuple[Verdict, Path]]]
+_known: WeakKeyDictionary[GpuLibrary, dict[tuple[int, str, int], tuple[Verdict, Path]]]
 _known = WeakKeyDictionary()
 _PATIENCE_SECONDS = 300
 _MARK = "tolka-self-check "
@@ -91,13 +92,13 @@ def _fault(attempt: Attempt, cases: Sequence[str], allowed: int) -> str | None:
 def _attempt(
     gpu: GpuLibrary, index: int, compute_type: str, allowed: int, cases: Sequence[str]
 ) -> Outcome:
-    request = [str(gpu.path), gpu.blas_file, index, compute_type, allowed, list(cases)]
+    request: list[Any] = [str(gpu.path), gpu.blas_file, index, compute_type, allowed, list(cases)]
     if outcome := _attempt_apart(request, allowed):
         return outcome
     # An embedding program may have no interpreter to start, and a device may admit one process.
     from tolka.testing._device_check import run_cases
 
-    return run_cases(*request)  # type: ignore[arg-type]
+    return run_cases(*request)
 
 
 def _attempt_apart(request: Sequence[object], allowed: int) -> Outcome | None:
@@ -146,15 +147,16 @@ def _recall(file: Path) -> Verdict | None:
     return None
 
 
-def _decide(gpu: GpuLibrary, index: int, compute_type: str) -> tuple[Verdict, Path]:
+def _decide(gpu: GpuLibrary, index: int, compute_type: str, off: int) -> tuple[Verdict, Path]:
     device = gpu.describe(index)
+    paths = device.paths & ~off
     build = __version__, gpu.library.fingerprint, gpu.blas_file and file_facts(Path(gpu.blas_file))
-    facts = index, device.name, device.architecture, device.driver_version, device.paths
+    facts = index, device.name, device.architecture, device.driver_version, paths
     key = repr((build, facts, _driver_release(), compute_type))
     file = cache_folder() / f"{xxhash.xxh3_128_hexdigest(os.fsencode(key))}.checked"
     if not (verdict := _recall(file)):
         _log.info("Checking %s in %s against the CPU, once", device.name, compute_type)
-        verdict = judge(partial(_attempt, gpu, index, compute_type), gpu.paths, device.paths)
+        verdict = judge(partial(_attempt, gpu, index, compute_type), gpu.paths, paths)
         with suppress(OSError):  # Then every process checks for itself.
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(asdict(verdict)))
@@ -187,14 +189,14 @@ def trusted_paths(gpu: GpuLibrary, index: int, compute_type: str) -> int:
     if os.environ.get("TOLKA_GPU_SELF_CHECK", "").lower() in ("0", "false"):
         return gpu.describe(index).paths & ~off
     with _lock:
-        known = _known.setdefault(gpu, {})
-        if (index, compute_type) not in known:
-            known[index, compute_type] = _decide(gpu, index, compute_type)
-        verdict, file = known[index, compute_type]
+        known, key = _known.setdefault(gpu, {}), (index, compute_type, off)
+        if key not in known:
+            known[key] = _decide(gpu, *key)
+        verdict, file = known[key]
     if verdict.refusal:
         raise BackendUnavailableError(
             f"GPU {index} failed its self-check in {compute_type}, even with every fast path off: "
             f"{verdict.refusal}. Use device='cpu' or another compute type. "
             f"Delete {file} to check again."
         )
-    return verdict.paths & ~off
+    return verdict.paths

@@ -20,7 +20,7 @@ enum {
 typedef struct {
   char name[256];
   char architecture[32]; /* As the compiler calls it: sm_90, gfx90a. */
-  int32_t driver_version;
+  int32_t driver_version, multiprocessors;
   int32_t paths; /* The fast paths that this device, build and installed libraries allow. */
   int64_t total_bytes, free_bytes;
 } tolka_gpu_device;

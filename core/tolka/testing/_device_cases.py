@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,15 @@ from tolka.testing import _op_cases
 from tolka.testing._op_cases import Trial
 from tolka.weights import INT4_GROUP, Block, Weight
 
-Case = Callable[[Trial, str], None]
-"""Takes the compute type too."""
+
+@dataclass(frozen=True)
+class Target:
+    compute_type: str
+    multiprocessors: int
 
 
-def _matrix(t: Trial, compute_type: str, width: int, depth: int) -> Weight:
-    if compute_type != "int4":
+def _matrix(t: Trial, target: Target, width: int, depth: int) -> Weight:
+    if target.compute_type != "int4":
         return t.weight(width, depth)
     data = t.random.integers(0, 256, (width, depth // 2), np.uint8)
     scales = t.random.uniform(0.1, 0.3, (width, depth // INT4_GROUP)) * depth**-0.5
@@ -26,27 +31,29 @@ def _matrix(t: Trial, compute_type: str, width: int, depth: int) -> Weight:
     return _op_cases.Blocks(depth, Block(data, "int4", steps, -7.5 * steps, depth))
 
 
-def _products(*shapes: tuple[int, int, int]) -> Case:
+def _products(t: Trial, target: Target, shapes: Sequence[tuple[int, int, int]]) -> None:
     """A model's rows are aligned, unlike most of the conformance suite's, and take other code."""
-
-    def build(t: Trial, compute_type: str) -> None:
-        b = t.builder
-        for index, (rows, width, depth) in enumerate(shapes):
-            x = t.given(t.random.normal(0, 1, (rows, depth)))
-            if index % 2:
-                x = b.norm(x, epsilon=1e-3, centered=False)
-                y = b.activate(b.linear(x, _matrix(t, compute_type, width, depth)), Activation.SILU)
-                t.expect(b.multiply(y, b.linear(x, _matrix(t, compute_type, width, depth))))
-            else:
-                y = b.linear(x, _matrix(t, compute_type, width, depth), t.weight(width))
-                t.expect(b.add(t.floats(rows, width), y))
-
-    return build
+    b = t.builder
+    for index, (rows, width, depth) in enumerate(shapes):
+        x = t.given(t.random.normal(0, 1, (rows, depth)))
+        if index % 2:
+            x = b.norm(x, epsilon=1e-3, centered=False)
+            y = b.activate(b.linear(x, _matrix(t, target, width, depth)), Activation.SILU)
+            t.expect(b.multiply(y, b.linear(x, _matrix(t, target, width, depth))))
+        else:
+            y = b.linear(x, _matrix(t, target, width, depth), t.weight(width) if index else None)
+            t.expect(b.add(t.given(t.random.normal(0, 1, (rows, width))), y))
 
 
-def _lookups(t: Trial, compute_type: str) -> None:
+def _many_rows(t: Trial, target: Target) -> None:
+    """A small matrix goes to tiles or a library only once its rows more than fill the device."""
+    rows = max(400, 40 * target.multiprocessors)
+    _products(t, target, [(rows, 136, 128), (rows, 36, 64)])
+
+
+def _lookups(t: Trial, target: Target) -> None:
     ids = t.given(t.random.integers(0, 40, 9))
-    t.expect(t.builder.embed(ids, _matrix(t, compute_type, 40, 128), scale=8))
+    t.expect(t.builder.embed(ids, _matrix(t, target, 40, 128), scale=8))
 
 
 def _attend(t: Trial, rows: int, heads: int, width: int, **settings: Any) -> None:
@@ -54,7 +61,7 @@ def _attend(t: Trial, rows: int, heads: int, width: int, **settings: Any) -> Non
     t.expect(t.builder.attention(queries, width, width**-0.5, **settings))
 
 
-def _prompts(t: Trial, _: str) -> None:
+def _prompts(t: Trial, _: Target) -> None:
     t.exact, lengths = True, [3, 70]
     keys, values = (t.given(t.random.normal(0, 1, (sum(lengths), 64))) for _ in range(2))
     own = {"keys": keys, "values": values, "offsets": t.given(offsets_of(lengths))}
@@ -62,7 +69,7 @@ def _prompts(t: Trial, _: str) -> None:
     _attend(t, 66, 1, 128, cache=t.filled_cache(1, 128, [140], [66]), causal=True, window=100)
 
 
-def _decoding(t: Trial, _: str) -> None:
+def _decoding(t: Trial, _: Target) -> None:
     t.exact = True
     _attend(t, 2, 4, 128, cache=t.filled_cache(1, 128, [600, 5], [1, 1]), causal=True)
     _attend(t, 5, 2, 64, memory=(memory := t.filled_cache(2, 64, [37, 300], [1, 4])))
@@ -71,15 +78,15 @@ def _decoding(t: Trial, _: str) -> None:
     _attend(t, 3, 2, 24, cache=t.filled_cache(2, 24, [20], [3]), relative_left=6, **relative)
 
 
-def _experts(t: Trial, compute_type: str) -> None:
-    for rows in (1, 20):
-        weights: Any = [[_matrix(t, compute_type, 64, 64) for _ in range(3)] for _ in range(3)]
+def _experts(t: Trial, target: Target) -> None:
+    for rows in (1, 9, 120):
+        weights: Any = [[_matrix(t, target, 64, 64) for _ in range(3)] for _ in range(3)]
         settings: dict[str, Any] = {"activation": Activation.SILU, "renormalize": True}
         x, routing = t.floats(rows, 64), t.floats(rows, 3)
         t.expect(t.builder.experts(x, routing, weights, active=2, **settings))
 
 
-def _rows(t: Trial, _: str) -> None:
+def _rows(t: Trial, _: Target) -> None:
     t.exact, b = True, t.builder
     x, y = t.keys_and_values(3, 300)
     indices = t.given(t.random.integers(-1, 3, (4, 3)))
@@ -97,7 +104,7 @@ def _rows(t: Trial, _: str) -> None:
         t.expect(result)
 
 
-def _choice(t: Trial, _: str) -> None:
+def _choice(t: Trial, _: Target) -> None:
     t.exact = True
     t.builder.select(t.given(t.random.normal(0, 3, (3, 9000))))
     t.inputs |= {
@@ -109,12 +116,14 @@ def _choice(t: Trial, _: str) -> None:
     t.widths |= dict.fromkeys(["top_ids", "top_log_probs"], 8)
 
 
-DEVICE_CASES: dict[str, Case] = {
+DEVICE_CASES: dict[str, Callable[[Trial, Target], None]] = {
     "rows": _rows,
     "lookups": _lookups,
-    "few_rows": _products((1, 40, 2048), (1, 72, 256), (4, 72, 256), (8, 40, 128)),
-    "some_rows": _products((20, 72, 512), (40, 64, 128)),
-    "many_rows": _products((264, 136, 128), (130, 64, 64)),
+    "few_rows": partial(
+        _products, shapes=[(1, 40, 2048), (1, 72, 256), (4, 72, 256), (8, 40, 128)]
+    ),
+    "some_rows": partial(_products, shapes=[(20, 72, 512), (40, 64, 128)]),
+    "many_rows": _many_rows,
     "experts": _experts,
     "prompts": _prompts,
     "decoding": _decoding,
