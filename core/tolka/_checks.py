@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import math
 import os
 import reprlib
+import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from numbers import Integral, Real
@@ -64,21 +64,25 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         if (kind := str(annotation).removesuffix(" | None").partition("[")[0]) in _EXPECTED
     }
 
+    def check(name: str, value: Any) -> Any:
+        return _checked(name, value, *kinds[name]) if name in kinds else value
+
     @wraps(function)
     def check_and_call(*positional: P.args, **named: P.kwargs) -> T:
-        for name, value in (*zip(names, positional, strict=False), *named.items()):
-            if name in kinds:
-                _check(name, value, *kinds[name])
-        return function(*positional, **named)
+        leading: Any = [*map(check, names, positional), *positional[len(names) :]]
+        return function(*leading, **{name: check(name, value) for name, value in named.items()})
 
     return check_and_call
 
 
-def _check(name: str, value: Any, kind: str, is_optional: bool) -> None:
+def _checked(name: str, value: Any, kind: str, is_optional: bool) -> Any:
     if value is None and is_optional:
-        return
+        return None
     description, accepts = _EXPECTED[kind]
     if not accepts(value):
         raise TypeError(f"{name} must be {description}, not {reprlib.repr(value)}")
-    if kind == "float" and not math.isfinite(value):
-        raise ValueError(f"{name} must be a finite number, not {value}")
+    # Arithmetic on numpy's small and unsigned types wraps around.
+    value = value.item() if isinstance(value, np.number) else value
+    if kind == "float" and not abs(value) <= sys.float_info.max:
+        raise ValueError(f"{name} must be a finite number, not {reprlib.repr(value)}")
+    return value

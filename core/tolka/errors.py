@@ -1,5 +1,7 @@
 """Tolka's own exceptions. Each extends the built-in type that CTranslate2 raises for the case."""
 
+__all__ = ["BackendUnavailableError", "MissingWeightError", "ModelError", "NumericalError"]
+
 
 class ModelError(RuntimeError):
     """A model's files cannot be found, read or understood."""

@@ -4,17 +4,24 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tolka.decoding import Hypothesis, SearchOptions, rules
 from tolka.decoding.hypothesis import final_score
 from tolka.engine import Query
+from tolka.engine.batch import _edits
 from tolka.program.ops import Edit
+
+
+def as_selected(query):
+    return [(*edit, amount) for edit, amount in zip(*_edits(query), strict=True)]
 
 
 def edits(rule, tokens):
     query = Query()
     rule.apply(query, 0, tokens)
-    return [edit[1:] for edit in query.edits]
+    return [edit[1:] for edit in as_selected(query)]
 
 
 def banned(rule, tokens):
@@ -64,10 +71,27 @@ def test_neighbouring_bans_share_an_edit():
 
 
 def test_allow_only():
-    query, logits = Query(), np.arange(4, dtype=np.float32)
-    rules.AllowOnly(np.array([1, 3])).apply(query, 0, [])
-    query.filters[0][1](logits)
-    assert logits.tolist() == [rules.BANNED, 1, rules.BANNED, 3]
+    assert banned(rules.AllowOnly([4, 1, 3], 7), []) == {0, 2, 5, 6}
+    assert banned(rules.AllowOnly([0, 1], 2), []) == set()
+
+
+def test_many_bans():
+    assert banned(rules.BanTokens(range(0, 100, 2)), []) == set(range(0, 100, 2))
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.booleans()), max_size=8))
+def test_edits_keep_their_order_within_a_row(requests):
+    query, expected = Query(), []
+    for first, (row, count, at_once) in enumerate(requests):
+        ranges = [(first, first + 1 + extra) for extra in range(count)]
+        if at_once:
+            query.ban_ranges(row, np.array(ranges, np.int32).reshape(-1, 2))
+        for edges in ranges:
+            expected.append((row, Edit.BAN, *edges, 0) if at_once else (row, Edit.ADD, *edges, 2))
+            if not at_once:
+                query.edit(*expected[-1])
+    assert as_selected(query) == sorted(expected, key=lambda edit: edit[0])
 
 
 @pytest.mark.parametrize(

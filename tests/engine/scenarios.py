@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 import tolka
-from tolka.engine import workers
+from tolka.engine import Answer, workers
 
 PROMPT = [f"t{i}" for i in range(4, 44)]
 ENDLESS = {"max_length": 10**6, "end_token": [], "asynchronous": True}
@@ -70,6 +70,35 @@ def fork_while_busy():
         in_child(use)
     stop.set()
     caller.join()
+
+
+def fork_inside_a_lazy_attribute():
+    """The child works on its main thread, since a new one may inherit the id of a lock's owner."""
+    reached, ended = threading.Event(), threading.Event()
+
+    class Stuck(dict):
+        def items(self):
+            reached.set()
+            ended.wait()
+            return ()
+
+    threading.Thread(target=Answer(Stuck()).check, args=[range(1)], daemon=True).start()
+    reached.wait()
+    in_child(lambda: Answer({}).check(range(1)))
+    ended.set()
+
+
+def fork_during_a_stream():
+    stream = model().generate_tokens(PROMPT, max_length=10**6, end_token=[])
+
+    def read_on():
+        with suppress(RuntimeError):
+            list(stream)
+            raise AssertionError("The parent's stream has no end here")
+
+    next(stream)
+    in_child(read_on)
+    next(stream)
 
 
 def pool_of(method):

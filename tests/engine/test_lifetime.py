@@ -5,10 +5,12 @@ import threading
 import time
 import weakref
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from itertools import islice
 
 import pytest
 
 from engine.texts import words
+from tolka.engine.cancellation import Cancellation
 
 PATIENCE = 60
 """Seconds after which a wait counts as a hang."""
@@ -128,6 +130,13 @@ def test_a_callback_that_would_wait_for_its_own_model_gets_an_error(load, action
     assert endless.cancel()
     with pytest.raises(CancelledError):
         endless.result()
+
+
+def test_a_cancellation_ends_a_stream(load):
+    stream = load("llama").generate_tokens(PROMPT, max_length=10**6, end_token=[])
+    cancellation = Cancellation()
+    with pytest.raises(CancelledError):
+        cancellation.run(lambda: [cancellation.cancel() for _ in islice(stream, 10**4)])
 
 
 def test_a_callback_can_call_another_model(load):

@@ -24,6 +24,8 @@ def run(scenario, *arguments):
     [
         "fork_after_use",
         "fork_while_busy",
+        "fork_inside_a_lazy_attribute",
+        "fork_during_a_stream",
         "pool_of_forks",
         "pool_of_spawns",
         "exit_with_work_in_flight",

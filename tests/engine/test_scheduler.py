@@ -92,3 +92,12 @@ def test_running_past_the_position_table_fails_alone(load):
     with pytest.raises(RuntimeError, match="No position encodings are defined"):
         long.result()
     assert len(short.result().sequences[0]) == 30
+
+
+@pytest.mark.parametrize(("compute_type", "tokens"), [("float32", 256), ("int8", 512)])
+def test_the_bound_counts_the_bytes_that_entries_really_take(
+    load, monkeypatch, compute_type, tokens
+):
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.0625")  # A token has 64 numbers.
+    with pytest.raises(MemoryError, match=f"full, at {tokens} tokens"):
+        load("llama", compute_type=compute_type).score_batch([words(600, 1)])

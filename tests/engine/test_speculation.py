@@ -67,7 +67,7 @@ def test_random_requests_get_the_plain_results(load, monkeypatch, name, draft, m
     model, rounds, settle = load(name, draft), [], Progress.settle_guesses
 
     def recorded(self):
-        rounds.append((self.task.right_guesses, len(self.task.guesses)))
+        rounds.append((self.task._right_guesses, len(self.task._guesses)))
         settle(self)
 
     monkeypatch.setattr(Progress, "settle_guesses", recorded)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolka._api.id_batches import Inputs, read_ids
+from tolka._api.iterables import chunks
 from tolka._api.results import EncoderForwardOutput
 from tolka._api.storage_view import StorageView
 from tolka._checks import is_list, is_list_of
@@ -18,7 +19,7 @@ from tolka.engine import Model, Runner, check_sequence, non_finite_result, pack_
 
 ROWS_PER_RUN = 512
 """Enough rows to keep products bound by arithmetic, and few enough to stay in the CPU's cache."""
-_TOKEN_TYPES = "features.0"
+TOKEN_TYPES = "features.0"
 
 _Sequences = Mapping[int, Mapping[str, Sequence[int]]]
 """The encoder's inputs for each sequence, by the sequence's place in the batch."""
@@ -47,8 +48,8 @@ class Encoder(Model):
         sequences = {index: {"ids": ids} for index, ids in enumerate(batch) if ids}
         types = _token_types(batch, token_type_ids)
         for index, sequence in sequences.items():
-            if _TOKEN_TYPES in program.inputs:
-                sequence[_TOKEN_TYPES] = types[index]
+            if TOKEN_TYPES in program.inputs:
+                sequence[TOKEN_TYPES] = types[index]
             check_sequence(program, sequence, len(batch[index]))
 
         shapes = {"hidden": (len(batch), longest), "pooled": (len(batch),)}
@@ -57,7 +58,8 @@ class Encoder(Model):
             for name, shape in shapes.items()
             if name in program.outputs
         }
-        jobs = [partial(_encode, group, results) for group in _groups(sequences)]
+        groups = chunks(sequences.items(), ROWS_PER_RUN, lambda item: len(item[1]["ids"]))
+        jobs = [partial(_encode, dict(group), results) for group in groups]
         wait(self.engine.submit(jobs, [0] * len(jobs)))
         pooled = StorageView(results["pooled"]) if "pooled" in results else None
         return EncoderForwardOutput(StorageView(results["hidden"]), pooled)
@@ -74,23 +76,10 @@ def _token_types(batch: list[list[int]], given: Sequence[Sequence[int]] | None) 
     return [list(types[: len(ids)]) for types, ids in pairs]
 
 
-def _groups(sequences: _Sequences) -> Iterator[_Sequences]:
-    group: dict[int, Mapping[str, Sequence[int]]] = {}
-    rows = 0
-    for index, sequence in sequences.items():
-        group[index] = sequence
-        rows += len(sequence["ids"])
-        if rows >= ROWS_PER_RUN:
-            yield group
-            group, rows = {}, 0
-    if group:
-        yield group
-
-
 def _encode(group: _Sequences, results: Mapping[str, NDArray[np.float32]], runner: Runner) -> None:
     inputs = pack_sequences(list(group.values()))
     outputs = runner.run("encoder", inputs, results.keys())
-    if not np.isfinite(outputs["hidden"]).all():
+    if not all(np.isfinite(output).all() for output in outputs.values()):
         raise non_finite_result()
     for index, states in zip(group, np.split(outputs["hidden"], inputs["starts"][1:]), strict=True):
         results["hidden"][index, : len(states)] = states

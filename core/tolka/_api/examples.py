@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from tolka.engine import Engine, Source, Task
 from tolka.vocabulary import Vocabulary
 
 T = TypeVar("T")
+_DEFAULT_LIMIT = 1024
+_log = logging.getLogger("tolka")
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,13 @@ def scoring_example(
     return Example(task, length, lambda log_probs: ScoringResult(tokens, log_probs or []))
 
 
-def truncate(ids: list[int], limit: int, eos: int | None) -> list[int]:
+def truncate(ids: list[int], limit: int, eos: int | None, uncounted: int = 0) -> list[int]:
     """Cut to `limit` ids (0 is none), keeping a final EOS, or a final EOS and language token."""
-    if not 0 < limit < len(ids):
+    if not 0 < limit < len(ids) - uncounted:
         return ids
+    if limit == _DEFAULT_LIMIT:  # With any other, the caller has asked for it.
+        _log.warning("An input of %d tokens is cut to max_input_length=%d", len(ids), limit)
+    limit += uncounted
     if ids[-1] == eos:
         return ids[: limit - 1] + ids[-1:]
     if ids[-2] == eos and limit >= 2:

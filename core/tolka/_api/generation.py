@@ -25,7 +25,8 @@ def generation_example(
             shown = ids[:1]
     else:
         task = request.search(index, static_ids + ids)
-    task.shares_prefix, task.shared_length = bool(arguments["cache_static_prompt"]), len(static_ids)
+    task.shares_prefix = bool(arguments["cache_static_prompt"])
+    task._shared_length = len(static_ids)
     return Example(task, len(ids), partial(_generated, request, shown))
 
 

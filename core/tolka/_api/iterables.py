@@ -31,8 +31,12 @@ def process_iterables(
         raise ValueError("max_batch_size must be >= 1")
     size = read_batch_size or max_batch_size * (BATCHES_READ_AHEAD if max_batch_size > 1 else 1)
     pending: deque[AsyncResult[T]] = deque()
+
+    def weigh(example: tuple[Any, ...]) -> int:
+        return max(1, len(example[0])) if batch_type == "tokens" else 1
+
     try:
-        for chunk in _chunks(_in_step(iterables, unequal), size, batch_type):
+        for chunk in chunks(_in_step(iterables, unequal), size, weigh):
             earlier = len(pending)
             pending += method(
                 *zip(*chunk, strict=True),
@@ -67,13 +71,12 @@ def _in_step(
         yield example
 
 
-def _chunks(
-    examples: Iterable[tuple[Any, ...]], size: int, batch_type: str
-) -> Iterator[list[tuple[Any, ...]]]:
+def chunks(items: Iterable[T], size: int, weigh: Callable[[T], int]) -> Iterator[list[T]]:
+    """Runs of items, each as short as it can be and still weigh `size`."""
     chunk, total = [], 0
-    for example in examples:
-        chunk.append(example)
-        total += max(1, len(example[0])) if batch_type == "tokens" else 1
+    for item in items:
+        chunk.append(item)
+        total += weigh(item)
         if total >= size:
             yield chunk
             chunk, total = [], 0

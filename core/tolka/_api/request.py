@@ -15,15 +15,8 @@ from tolka._api.arguments import Arguments, EndToken, LogitBias, Processors, wit
 from tolka._api.results import GenerationStepResult
 from tolka._api.storage_view import StorageView
 from tolka._checks import is_list, is_list_of
-from tolka.decoding import (
-    Alternatives,
-    Hypothesis,
-    LogitsProcessor,
-    Search,
-    SearchOptions,
-    TokenEvent,
-    search,
-)
+from tolka.decoding import Hypothesis, LogitsProcessor, Search, SearchOptions, TokenEvent, search
+from tolka.decoding.alternatives import Alternatives, check_alternatives
 from tolka.engine import Engine
 from tolka.plugin import registry
 
@@ -74,18 +67,21 @@ class Request:
                 raise ValueError("speculative_tokens is not compatible with return_alternatives")
             settings["num_hypotheses"] = 1
         self.options = SearchOptions(**settings)
-        if engine.draft and arguments["speculative_tokens"] is None and self.options.can_speculate:
+        self._alternatives: tuple[int, float] | None = None
+        if arguments["return_alternatives"]:
+            least = arguments["min_alternative_expansion_prob"]
+            self._alternatives = arguments["num_hypotheses"], least
+            check_alternatives(self.options, *self._alternatives)
+        if engine.draft and arguments["speculative_tokens"] is None and self.options._can_speculate:
             self.options = replace(self.options, speculative_tokens=DRAFTED_TOKENS)
 
     def search(self, index: int, prompt: Sequence[int], **given: Any) -> Search:
         """The search for the caller's example number `index`."""
-        arguments = self.arguments
         given["outputs"] = self.outputs
-        if arguments["callback"] is not None:
+        if self.arguments["callback"] is not None:
             given["on_token"] = partial(self._call_back, index)
-        if arguments["return_alternatives"]:
-            count, least = arguments["num_hypotheses"], arguments["min_alternative_expansion_prob"]
-            return Alternatives(prompt, self.options, count, least, **given)
+        if self._alternatives:
+            return Alternatives(prompt, self.options, *self._alternatives, **given)
         return search(prompt, self.options, **given)
 
     def predictable(self, ids: Iterable[int | None]) -> list[int]:

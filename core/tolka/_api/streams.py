@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import queue
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from tolka._api.results import GenerationStepResult
 from tolka.decoding import AsyncResult, collect
 from tolka.engine import Engine
+from tolka.engine.futures import made_before_fork
 
 Callback = Callable[[GenerationStepResult], object]
 Start = Callable[..., Sequence[AsyncResult[Any]]]
@@ -32,11 +36,12 @@ class _Feed(threading.Thread):
         # The engine refuses calls from its own callbacks, but can tell only on their thread.
         engine.submit([], [])
         super().__init__(name="tolka-stream", daemon=True)
-        self._start_call = start
+        self._start_call = partial(copy_context().run, start)  # For a `Cancellation`.
         self._callback = callback
         self._put = put
         self._pending: Sequence[AsyncResult[Any]] = ()
         self._is_closed = False
+        self._process = os.getpid()
 
     def run(self) -> None:
         try:
@@ -49,8 +54,14 @@ class _Feed(threading.Thread):
         else:
             self._put(None)
 
+    def check_process(self) -> None:
+        if self._process != os.getpid():
+            raise made_before_fork()
+
     def close(self) -> None:
         self._is_closed = True
+        if self._process != os.getpid():  # The futures' locks may be held for good here.
+            return
         for result in self._pending:
             result.cancel()
 
@@ -71,6 +82,7 @@ def stream(
         feed.start()
         while isinstance(event := events.get(), GenerationStepResult):
             yield event
+            feed.check_process()
         if event is not None:
             raise event
     finally:
@@ -94,6 +106,7 @@ async def async_stream(
         feed.start()
         while isinstance(event := await events.get(), GenerationStepResult):
             yield event
+            feed.check_process()
         if event is not None:
             raise event
     finally:

@@ -27,7 +27,7 @@ class SourceText:
     def __init__(self, checkpoint: Checkpoint, tokens: Tokens, max_length: int) -> None:
         vocabularies = checkpoint.source_vocabularies
         streams = _split_features(tokens, len(vocabularies))
-        self.words = streams[0]
+        self.words = list(streams[0])
         self._has_bos, self._has_eos = checkpoint.add_source_bos, checkpoint.add_source_eos
         self.inputs: dict[str, list[int]] = {}
         for index, (vocabulary, stream) in enumerate(zip(vocabularies, streams, strict=True)):
@@ -97,10 +97,10 @@ def translation_example(
     rules = []
     if vocabulary_map:
         allowed = request.predictable(vocabulary_map.candidates(source.words).union(ids))
-        rules.append(AllowOnly(np.array(allowed, np.intp)))
+        rules.append(AllowOnly(allowed, request.size))
     task = request.search(index, ids[:1], forced=ids[1:], source=source.inputs, rules=rules)
-    if task.most_guesses:
-        task.hints = request.predictable(map(checkpoint.vocabulary.find, source.words))
+    if task._most_guesses:
+        task._hints = request.predictable(map(checkpoint.vocabulary.find, source.words))
     return Example(task, len(tokens), partial(_translated, request, source))
 
 
@@ -141,7 +141,7 @@ def pair_scoring_example(
     vocabulary = checkpoint.vocabulary
     source = SourceText(checkpoint, tokens, max_length)
     ids = _decoder_input(checkpoint, [*target, vocabulary.eos or ""])
-    ids = truncate(ids, max_length and max_length + 1, ids[-1])
+    ids = truncate(ids, max_length, ids[-1], uncounted=1)
     if not source.inputs["ids"]:
         scored = vocabulary.to_tokens(ids[1:])
         return Example(None, 0, lambda _: ScoringResult(scored, [0.0] * len(scored)))

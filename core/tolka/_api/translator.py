@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sized
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from tolka._api.arguments import (
@@ -31,6 +31,7 @@ from tolka._api.streams import stream
 from tolka._api.text_files import FileJob, scoring_lines, translation_lines
 from tolka._api.translation import pair_scoring_example, translation_example
 from tolka._api.vocabulary_map import VocabularyMap
+from tolka._lazy import cached_property
 from tolka.checkpoint import Checkpoint
 from tolka.decoding import checked
 from tolka.engine import Model

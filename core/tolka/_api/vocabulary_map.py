@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
@@ -11,10 +11,10 @@ FILE_NAME = "vmap.txt"
 
 
 class VocabularyMap:
-    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+    def __init__(self, lines: Iterable[str], vocabulary: Vocabulary) -> None:
         self._targets: dict[tuple[str, ...], list[int]] = {}
-        for line in text.split("\n"):
-            source, _, targets = line.removesuffix("\r").partition("\t")
+        for line in lines:
+            source, _, targets = line.partition("\t")
             ids = vocabulary.to_ids(filter(None, targets.split(" ")))
             self._targets.setdefault(tuple(filter(None, source.split(" "))), []).extend(ids)
         special = map(vocabulary.find, (vocabulary.unk, vocabulary.bos, vocabulary.eos))
@@ -23,12 +23,7 @@ class VocabularyMap:
 
     @classmethod
     def read(cls, files: ModelFiles, vocabulary: Vocabulary) -> VocabularyMap | None:
-        if not files.has(FILE_NAME):
-            return None
-        try:
-            return cls(files.read(FILE_NAME).decode(), vocabulary)
-        except UnicodeDecodeError:
-            raise files.damaged(FILE_NAME, "it is not UTF-8 text") from None
+        return cls(files.read_lines(FILE_NAME), vocabulary) if files.has(FILE_NAME) else None
 
     def candidates(self, source: Sequence[str]) -> set[int]:
         found = set(self._always)

@@ -4,7 +4,6 @@ Plugins build model classes of their own from these pieces.
 """
 
 from tolka._checks import checked
-from tolka.decoding.alternatives import Alternatives
 from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import SearchOptions
 from tolka.decoding.pending import AsyncResult, collect
@@ -14,7 +13,6 @@ from tolka.decoding.search import Search, TokenEvent
 from tolka.decoding.strategy import search
 
 __all__ = [
-    "Alternatives",
     "AsyncResult",
     "BanTokens",
     "Forward",

@@ -16,6 +16,17 @@ from tolka.decoding.strategy import search
 from tolka.engine import Answer, Query
 
 
+def check_alternatives(options: SearchOptions, count: int, min_probability: float) -> None:
+    if options.prefix_bias_beta > 0:
+        raise ValueError("Biased decoding is not compatible with the return_alternatives mode")
+    if not 0 < count * options.beam_size <= MAX_WIDTH:
+        raise ValueError(
+            f"The number of hypotheses must be > 0, and times the beam size <= {MAX_WIDTH}"
+        )
+    if not 0 <= min_probability <= 1:
+        raise ValueError("The min_alternative_expansion_prob parameter must be between 0 and 1")
+
+
 class Alternatives(Search):
     """Up to `count` hypotheses, ordered by their first free token, which is never an end token.
 
@@ -32,19 +43,11 @@ class Alternatives(Search):
         rules: Sequence[Rule] = (),
         **arguments: Any,
     ) -> None:
-        if options.prefix_bias_beta > 0:
-            raise ValueError("Biased decoding is not compatible with the return_alternatives mode")
-        if not 0 < count * options.beam_size <= MAX_WIDTH:
-            raise ValueError(
-                f"The number of hypotheses must be > 0, and times the beam size <= {MAX_WIDTH}"
-            )
-        if not 0 <= min_probability <= 1:
-            raise ValueError("The min_alternative_expansion_prob parameter must be between 0 and 1")
         options = replace(options, num_hypotheses=1, speculative_tokens=0)
         super().__init__(prompt, options, **arguments)
         self.width = count * options.beam_size
-        self.rules = [
-            *options.rules_after([*prompt, *self.forced]),
+        self._rules = [
+            *options._rules_after([*prompt, *self._forced]),
             BanTokens(options.end_tokens),
             *rules,
         ]
@@ -57,31 +60,31 @@ class Alternatives(Search):
         self._row_counts: dict[int, int] = {}
         """The tails that are still running, and their hypotheses."""
 
-    def begin(self, stem: Hypothesis) -> None:
-        if self.is_all_forced:
+    def _begin(self, stem: Hypothesis) -> None:
+        if self._is_all_forced:
             self._heads = [self._announce(stem, number) for number in range(self._count)]
         else:
-            self.live = [stem]
+            self._live = [stem]
 
-    def apply_rules(self, query: Query, row: int, tokens: Sequence[int]) -> None:
-        if len(tokens) == len(self.forced):
-            super().apply_rules(query, row, ())
+    def _apply_rules(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        if len(tokens) == len(self._forced):
+            super()._apply_rules(query, row, ())
 
-    def ask_choices(self, query: Query, rows: range) -> None:
+    def _ask_choices(self, query: Query, rows: range) -> None:
         query.want_top(self._count)
 
-    def choose(self, answer: Answer, rows: range) -> None:
-        stem, row = self.live.pop(), rows[0]
+    def _choose(self, answer: Answer, rows: range) -> None:
+        stem, row = self._live.pop(), rows[0]
         best = zip(answer.top_ids[row][: self._count], answer.top_log_probs[row], strict=False)
         for number, (token, log_prob) in enumerate(best):
             if log_prob < BANNED / 2 or math.exp(log_prob) < self._min_probability:
                 break
             head = Hypothesis([*stem.tokens, token], log_prob, stem.steps)
             self._heads.append(self._announce(head, number))
-            if self._heads[-1] is head and len(head.tokens) < self.options.max_length:
+            if self._heads[-1] is head and len(head.tokens) < self._options.max_length:
                 self._tails[number] = self._continuation(head, number)
                 self._row_counts[number] = 1
-                self.choices.append((0, token))
+                self._choices.append((0, token))
 
     def ask(self, query: Query, rows: range) -> None:
         if not self._heads:
@@ -93,11 +96,11 @@ class Alternatives(Search):
         if not self._heads:
             super().read(answer, rows)
             return
-        self.choices = []
+        self._choices = []
         for number, own_rows in self._running(rows):
             self._tails[number].read(answer, own_rows)
             choices, offset = self._tails[number].next_tokens(), own_rows.start - rows.start
-            self.choices += [(offset + parent, token) for parent, token in choices]
+            self._choices += [(offset + parent, token) for parent, token in choices]
             self._row_counts[number] = len(choices)
 
     def result(self) -> list[Hypothesis]:
@@ -116,30 +119,30 @@ class Alternatives(Search):
                 rows = rows[count:]
 
     def _continuation(self, head: Hypothesis, number: int) -> Search:
-        options, length = self.options, len(head.tokens)
+        options, length = self._options, len(head.tokens)
         options = replace(
             options,
             max_length=options.max_length - length,
             min_length=max(0, options.min_length - length),
-            seed=self.random.getrandbits(64) if options.samples else None,
+            seed=self._random.getrandbits(64) if options._samples else None,
         )
         return search(
-            [*self.prompt, *head.tokens],
+            [*self._prompt, *head.tokens],
             options,
             source=self.source,
             rules=self._callers_rules,
             outputs=self.outputs,
-            on_token=self.on_token and partial(_relay, self.on_token, number, length),
+            on_token=self._on_token and partial(_relay, self._on_token, number, length),
         )
 
     def _announce(self, head: Hypothesis, number: int) -> Hypothesis:
         """Report the head's tokens. Gives the head, or a cut copy if the listener ends it."""
         for step, token in enumerate(head.tokens):
-            log_prob = 0.0 if step < len(self.forced) else head.score
+            log_prob = 0.0 if step < len(self._forced) else head.score
             outputs = head.steps[step] if head.steps else {}
-            is_last = step + 1 == self.options.max_length
+            is_last = step + 1 == self._options.max_length
             event = TokenEvent(step, number, token, log_prob, outputs, is_last)
-            if self.on_token and self.on_token(event):
+            if self._on_token and self._on_token(event):
                 return Hypothesis(head.tokens[: step + 1], log_prob, head.steps[: step + 1])
         return head
 

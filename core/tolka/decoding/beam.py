@@ -26,36 +26,36 @@ class BeamSearch(Search):
     def __init__(self, prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> None:
         super().__init__(prompt, options, **arguments)
         self.width = options.beam_size
-        self._samples = options.samples
+        self._samples = options._samples
         self._best_has_finished = False
 
-    def ask_choices(self, query: Query, rows: range) -> None:
+    def _ask_choices(self, query: Query, rows: range) -> None:
         if self._samples:
             query.outputs.add("edited_logits")
         else:
             query.want_top(2 * self.width)
 
-    def choose(self, answer: Answer, rows: range) -> None:
-        ends, length = self.options.end_tokens, len(self.live[0].tokens)
+    def _choose(self, answer: Answer, rows: range) -> None:
+        ends, length = self._options.end_tokens, len(self._live[0].tokens)
         candidates = self.candidates(answer, rows)
-        if length and length == len(self.forced):
+        if length and length == len(self._forced):
             # Only the best candidate may end the search with nothing but the forced tokens.
             candidates[1:] = [(_HOPELESS, c[1], 0) if c[2] in ends else c for c in candidates[1:]]
-        is_last_step = length + 1 == self.options.max_length
+        is_last_step = length + 1 == self._options.max_length
         spares = (candidate for candidate in candidates[self.width :] if candidate[2] not in ends)
         kept = []
         for rank, candidate in enumerate(candidates[: self.width]):
             if is_last_step or candidate[2] in ends:
-                self.finished.append(self._extend(candidate))
+                self._finished += self._extend([candidate])
                 self._best_has_finished |= rank == 0
                 # With no spare left, CTranslate2 goes on past the end token, and so do we.
                 kept.append(next(spares, candidate))
             else:
                 kept.append(candidate)
-        if is_last_step or self._has_enough():
+        if is_last_step or (self._finished and self._has_enough()):
             kept = []
-        self.choices = [candidate[1:] for candidate in kept]
-        self.live = [self._extend(candidate) for candidate in kept]
+        self._choices = [candidate[1:] for candidate in kept]
+        self._live = self._extend(kept)
 
     def candidates(self, answer: Answer, rows: range) -> list[Candidate]:
         """Twice as many as there are beams, so that those which end can be replaced."""
@@ -71,7 +71,7 @@ class BeamSearch(Search):
     def _best(self, answer: Answer, rows: range) -> list[Candidate]:
         candidates = [
             (-hypothesis.score - log_prob, parent, token)
-            for parent, hypothesis in enumerate(self.live)
+            for parent, hypothesis in enumerate(self._live)
             for token, log_prob in zip(*self.top_tokens(answer, rows[parent], parent), strict=True)
         ]
         candidates.sort()
@@ -79,21 +79,23 @@ class BeamSearch(Search):
 
     def _draw(self, answer: Answer, rows: range) -> list[Candidate]:
         log_probs = [self.all_log_probs(answer, row, parent) for parent, row in enumerate(rows)]
-        scores = (np.array(log_probs) + [[hypothesis.score] for hypothesis in self.live]).ravel()
-        seed, size = self.random.getrandbits(64), len(log_probs[0])
-        drawn = draw_without_replacement(scores, 2 * self.width, self.options, seed)
+        scores = (np.array(log_probs) + [[hypothesis.score] for hypothesis in self._live]).ravel()
+        seed, size = self._random.getrandbits(64), len(log_probs[0])
+        drawn = draw_without_replacement(scores, 2 * self.width, self._options, seed)
         return [(-float(scores[index]), *divmod(index, size)) for index in drawn]
 
-    def _extend(self, candidate: Candidate) -> Hypothesis:
-        cost, index, token = candidate
-        parent = self.live[index]
-        return Hypothesis([*parent.tokens, token], -cost, parent.steps)
+    def _extend(self, candidates: Sequence[Candidate]) -> list[Hypothesis]:
+        live = self._live
+        return [
+            Hypothesis([*live[parent].tokens, token], -cost, live[parent].steps)
+            for cost, parent, token in candidates
+        ]
 
     def _has_enough(self) -> bool:
-        options = self.options
+        options = self._options
         if options.length_penalty == 0 and options.coverage_penalty == 0:
-            return self._best_has_finished and len(self.finished) >= options.num_hypotheses
-        return len(self.finished) >= options.max_finished
+            return self._best_has_finished and len(self._finished) >= options.num_hypotheses
+        return len(self._finished) >= options._max_finished
 
 
 class BiasedBeamSearch(BeamSearch):
@@ -112,6 +114,7 @@ class BiasedBeamSearch(BeamSearch):
     ) -> None:
         super().__init__(prompt, options, **arguments)
         self._beta = options.prefix_bias_beta
+        self._named_tokens = forced
         self._unseen = list(forced)
         self._following = set(range(self.width))
 
@@ -122,8 +125,8 @@ class BiasedBeamSearch(BeamSearch):
             self._following &= {rank for rank, c in enumerate(candidates) if c[2] == expected}
         return candidates
 
-    def ask_choices(self, query: Query, rows: range) -> None:
-        super().ask_choices(query, rows)
+    def _ask_choices(self, query: Query, rows: range) -> None:
+        super()._ask_choices(query, rows)
         for parent, row in enumerate(rows):
             if (favoured := self._favoured(parent)) is not None:
                 query.want_log_prob(row, favoured)

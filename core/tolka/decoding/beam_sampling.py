@@ -15,7 +15,8 @@ def draw_without_replacement(
     kept = np.arange(len(scores))
     if options.sampling_topk or options.sampling_topp < 1:
         kept = np.argsort(-scores, kind="stable")[: options.sampling_topk or None]
-    scaled = (scores[kept] - scores.max()) / options.sampling_temperature
+    with np.errstate(over="ignore"):  # A banned token's score may become -infinity.
+        scaled = (scores[kept] - scores.max()) / options.sampling_temperature
     if options.sampling_topp < 1:
         weights = np.exp(scaled)
         scaled = scaled[np.cumsum(weights) - weights < options.sampling_topp * weights.sum()]

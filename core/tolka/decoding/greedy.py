@@ -15,41 +15,41 @@ class GreedySearch(Search):
     def __init__(self, prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> None:
         super().__init__(prompt, options, **arguments)
         self.width = options.num_hypotheses
-        self.fan_out = 1 if self.is_all_forced else self.width
-        self._samples = options.samples
+        self._fan_out = 1 if self._is_all_forced else self.width
+        self._samples = options._samples
         self._numbers: list[int] = []
         """Which of the `width` hypotheses each live one is."""
         self._parents: Sequence[int] = [0] * self.width
 
-    def begin(self, stem: Hypothesis) -> None:
+    def _begin(self, stem: Hypothesis) -> None:
         for number in range(self.width):
             if ended := self._replay(stem, number):
-                self.finished.append(ended)
+                self._finished.append(ended)
             else:
-                self.live.append(Hypothesis(list(stem.tokens), 0.0, stem.steps))
+                self._live.append(Hypothesis(list(stem.tokens), 0.0, stem.steps))
                 self._numbers.append(number)
 
     def _replay(self, stem: Hypothesis, number: int) -> Hypothesis | None:
         """Report the forced tokens. Gives the hypothesis if it ends among them."""
-        for length in range(1, len(stem.tokens) + 1) if self.on_token else ():
-            if self._report(stem, length, number, 0.0, length == self.options.max_length):
+        for length in range(1, len(stem.tokens) + 1) if self._on_token else ():
+            if self._report(stem, length, number, 0.0, length == self._options.max_length):
                 return Hypothesis(stem.tokens[:length], 0.0, stem.steps[:length])
-        return stem if self.is_all_forced else None
+        return stem if self._is_all_forced else None
 
-    def ask_choices(self, query: Query, rows: range) -> None:
+    def _ask_choices(self, query: Query, rows: range) -> None:
         if not self._samples:
             query.want_top(1)
             return
-        options = self.options
+        options = self._options
         settings = options.sampling_topk, options.sampling_topp, options.sampling_temperature
         for row in rows:
             # 24 bits, so that float32 cannot round the number up to 1.
-            query.want_sample(row, *settings, self.random.getrandbits(24) / 2**24)
+            query.want_sample(row, *settings, self._random.getrandbits(24) / 2**24)
 
-    def choose(self, answer: Answer, rows: range) -> None:
-        options, live, numbers, self.choices = self.options, [], [], []
+    def _choose(self, answer: Answer, rows: range) -> None:
+        options, live, numbers, self._choices = self._options, [], [], []
         for row, parent, number, hypothesis in zip(
-            rows, self._parents, self._numbers, self.live, strict=False
+            rows, self._parents, self._numbers, self._live, strict=False
         ):
             if self._samples:
                 token, log_prob = answer.samples[row]
@@ -59,21 +59,21 @@ class GreedySearch(Search):
             hypothesis.score += log_prob
             length = len(hypothesis.tokens)
             is_last = token in options.end_tokens or length == options.max_length
-            if self.on_token and self._report(hypothesis, length, number, log_prob, is_last):
+            if self._on_token and self._report(hypothesis, length, number, log_prob, is_last):
                 is_last = True
             if is_last:
-                self.finished.append(hypothesis)
+                self._finished.append(hypothesis)
             else:
                 live.append(hypothesis)
                 numbers.append(number)
-                self.choices.append((parent, token))
-        self.live, self._numbers, self._parents = live, numbers, range(len(live))
+                self._choices.append((parent, token))
+        self._live, self._numbers, self._parents = live, numbers, range(len(live))
 
     def _report(
         self, hypothesis: Hypothesis, length: int, number: int, log_prob: float, is_last: bool
     ) -> bool:
-        assert self.on_token
+        assert self._on_token
         step = length - 1
         outputs = hypothesis.steps[step] if hypothesis.steps else {}
         token = hypothesis.tokens[step]
-        return bool(self.on_token(TokenEvent(step, number, token, log_prob, outputs, is_last)))
+        return bool(self._on_token(TokenEvent(step, number, token, log_prob, outputs, is_last)))

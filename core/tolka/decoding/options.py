@@ -9,6 +9,10 @@ from dataclasses import dataclass, field
 from tolka.decoding import rules
 
 MAX_WIDTH = 4096
+MAX_BEAMS = 1024
+"""A step's candidates grow with the square of this."""
+MAX_FACTOR = 1e6
+"""For what multiplies or divides logits. Far above it, float32 would overflow, or lift a ban."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,19 @@ class SearchOptions:
         ):
             if value <= 0:
                 raise ValueError(f"The {label} must be > 0")
-        if max(self.beam_size, self.num_hypotheses) > MAX_WIDTH:
-            raise ValueError(f"The beam size and number of hypotheses must be <= {MAX_WIDTH}")
-        draws_independently = not self.has_beams and self.sampling_topk != 1
-        if self.num_hypotheses > self.max_finished and not draws_independently:
+        for label, value, most in (
+            ("beam size", self.beam_size, MAX_BEAMS),
+            ("number of hypotheses", self.num_hypotheses, MAX_WIDTH),
+            ("patience factor", self.patience, MAX_FACTOR),
+            ("sampling temperature", self.sampling_temperature, MAX_FACTOR),
+            ("repetition penalty", self.repetition_penalty, MAX_FACTOR),
+        ):
+            if value > most:
+                raise ValueError(f"The {label} must be <= {most:.0f}")
+        if self.repetition_penalty < 1 / MAX_FACTOR:
+            raise ValueError(f"The repetition penalty must be >= {1 / MAX_FACTOR:f}")
+        draws_independently = not self._has_beams and self.sampling_topk != 1
+        if self.num_hypotheses > self._max_finished and not draws_independently:
             raise ValueError("The number of hypotheses cannot be greater than beam_size * patience")
         if self.min_length > self.max_length:
             raise ValueError(
@@ -65,30 +78,30 @@ class SearchOptions:
             raise ValueError("The sampling_topp parameter must be between 0 and 1")
         if self.sampling_temperature < 0:
             raise ValueError("The sampling temperature must be >= 0")
-        if self.speculative_tokens and not self.can_speculate:
+        if self.speculative_tokens and not self._can_speculate:
             raise ValueError(
                 "speculative_tokens needs beam_size=1 and num_hypotheses=1, and does not go with "
                 "prefix_bias_beta or logits_processors"
             )
 
     @property
-    def can_speculate(self) -> bool:
+    def _can_speculate(self) -> bool:
         """A logits processor may keep state, which wrong guesses would corrupt."""
-        return not (self.has_beams or self.num_hypotheses > 1 or self.logits_processors)
+        return not (self._has_beams or self.num_hypotheses > 1 or self.logits_processors)
 
     @property
-    def has_beams(self) -> bool:
+    def _has_beams(self) -> bool:
         return self.beam_size > 1 or self.prefix_bias_beta > 0
 
     @property
-    def samples(self) -> bool:
+    def _samples(self) -> bool:
         return self.sampling_topk != 1 and self.sampling_temperature != 0
 
     @property
-    def max_finished(self) -> int:
+    def _max_finished(self) -> int:
         return math.floor(self.beam_size * self.patience + 0.5)
 
-    def rules_after(self, prompt: Sequence[int]) -> list[rules.Rule]:
+    def _rules_after(self, prompt: Sequence[int]) -> list[rules.Rule]:
         """The rules that these options switch on, in the order in which they apply."""
         chosen: list[rules.Rule] = []
         if self.logits_processors:

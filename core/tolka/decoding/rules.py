@@ -10,10 +10,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tolka.engine import Query
+from tolka.engine import Query, non_finite_result
 from tolka.program.ops import Edit
 
 BANNED = float(np.finfo(np.float32).min)
+_FEW_RANGES = 16
+"""Up to here, an edit for each costs less than numpy's overhead."""
 
 LogitsProcessor = Callable[[list[int], NDArray[np.float32]], ArrayLike | None]
 """Gets the ids so far, prompt included, and the logits, which it changes in place or returns."""
@@ -62,8 +64,12 @@ class BanTokens:
         firsts = sorted(token for token in banned if token - 1 not in banned)
         stops = sorted(token + 1 for token in banned if token + 1 not in banned)
         self._ranges = list(zip(firsts, stops, strict=True))
+        self._array = np.array(self._ranges, np.int32)
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        if len(self._ranges) > _FEW_RANGES:
+            query.ban_ranges(row, self._array)
+            return
         for first, stop in self._ranges:
             query.edit(row, Edit.BAN, first, stop)
 
@@ -81,7 +87,8 @@ class SuppressSequences:
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         self._always.apply(query, row, tokens)
         for length in self._context_lengths:
-            query.ban(row, self._endings.get(tuple(tokens[-length:]), ()))
+            if banned := self._endings.get(tuple(tokens[-length:])):
+                query.ban(row, banned)
 
 
 @dataclass(frozen=True)
@@ -96,19 +103,16 @@ class LogitBias:
                 query.edit(row, Edit.ADD, token, token + 1, bias)
 
 
-@dataclass(frozen=True)
 class AllowOnly:
-    """Ban all other tokens. With thousands of gaps between them, this beats an edit for each."""
+    """Ban the other tokens of a vocabulary of `size`, which may lie in thousands of gaps."""
 
-    allowed: NDArray[np.intp]
+    def __init__(self, allowed: Iterable[int], size: int) -> None:
+        edges = np.array([-1, *sorted(allowed), size], np.int32)
+        gaps = np.stack([edges[:-1] + 1, edges[1:]], axis=1)
+        self._gaps = gaps[gaps[:, 0] < gaps[:, 1]]
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
-        query.filter(row, self._mask)
-
-    def _mask(self, logits: NDArray[np.float32]) -> None:
-        kept = logits[self.allowed]
-        logits.fill(BANNED)
-        logits[self.allowed] = kept
+        query.ban_ranges(row, self._gaps)
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,8 @@ class Processors:
         query.filter(row, partial(self._process, tokens))
 
     def _process(self, tokens: Sequence[int], logits: NDArray[np.float32]) -> None:
+        if not np.isfinite(logits.max()):
+            raise non_finite_result()
         for function in self.functions:
             result = function([*self.prompt, *tokens], logits)
             if result is None:

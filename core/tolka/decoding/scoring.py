@@ -19,12 +19,12 @@ class Scoring(Task):
         self.tokens = tokens[:-1]
         self.read_from = offset
         self.source = source
-        self._targets = tokens[1 + offset :]
+        self._named_tokens = tokens[1 + offset :]
         self._log_probs: list[float] = []
 
     def ask(self, query: Query, rows: range) -> None:
         for index, row in enumerate(rows, len(self._log_probs)):
-            query.want_log_prob(row, self._targets[index])
+            query.want_log_prob(row, self._named_tokens[index])
 
     def read(self, answer: Answer, rows: range) -> None:
         self._log_probs += answer.target_log_probs[rows.start : rows.stop]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from tolka.decoding.hypothesis import Hypothesis, StepOutputs, final_score
 from tolka.decoding.options import SearchOptions
 from tolka.decoding.randomness import random_stream
-from tolka.decoding.rules import Rule
+from tolka.decoding.rules import MinLength, Rule
 from tolka.engine import Answer, Query, Source, Task
+from tolka.engine.task import OnEachRank, source_length
 
 
 class TokenEvent(NamedTuple):
@@ -47,24 +49,26 @@ class Search(Task):
         on_token: Callable[[TokenEvent], object] | None = None,
         watch: int | None = None,
     ) -> None:
-        if on_token and options.has_beams:
+        if on_token and options._has_beams:
             raise ValueError(
                 "The callback function is not compatible with beam_size > 1 or prefix_bias_beta > 0"
             )
-        self.prompt = prompt
-        self.options = options
-        self.forced = list(forced[: options.max_length])
+        self._prompt = prompt
+        self._options = options
+        self._forced = list(forced[: options.max_length])
+        if options.repetition_penalty != 1 or options.no_repeat_ngram_size:
+            self._named_tokens = self._forced
         self.source = source
-        self.rules = [*options.rules_after(prompt), *rules]
+        self._rules = [*options._rules_after(prompt), *rules]
         self.outputs = {*outputs, "attention"} if options.coverage_penalty else set(outputs)
-        self.on_token = on_token
+        self._on_token = on_token
         self.watched_logits: NDArray[np.float32] | None = None
-        self.live: list[Hypothesis] = []
-        self.finished: list[Hypothesis] = []
-        self.choices: list[tuple[int, int]] = []
+        self._live: list[Hypothesis] = []
+        self._finished: list[Hypothesis] = []
+        self._choices: list[tuple[int, int]] = []
 
         # Forced tokens add nothing to the score, so they are fed with the prompt.
-        self.tokens = [*prompt, *self.forced[: options.max_length - 1]]
+        self.tokens = [*prompt, *self._forced[: options.max_length - 1]]
         self.read_from = len(prompt) - 1 if self.outputs else len(self.tokens) - 1
         if watch is not None:
             self.read_from = min(self.read_from, watch)
@@ -72,72 +76,88 @@ class Search(Task):
         self._position = self.read_from
         self._forced_steps: list[StepOutputs] = []
         self._has_begun = False
-        if options.samples:
-            self.random = random_stream(options.seed, self.tokens, source)
+        self._min_length = options.min_length or math.inf
+        if options._samples:
+            self._random = random_stream(options.seed, self.tokens, source)
 
     @property
-    def is_all_forced(self) -> bool:
-        return len(self.forced) == self.options.max_length
+    def _is_all_forced(self) -> bool:
+        return len(self._forced) == self._options.max_length
 
-    def begin(self, stem: Hypothesis) -> None:
+    def identity(self) -> object:
+        return super().identity(), self._options, self.outputs
+
+    def agree(self, on_each_rank: OnEachRank) -> None:
+        if self._options._samples:
+            self._random.setstate(on_each_rank(self._random.getstate)[0])
+        own = self._on_token
+        if any(on_each_rank(lambda: own is not None)):
+            self._on_token = lambda event: any(on_each_rank(lambda: bool(own and own(event))))
+
+    def _begin(self, stem: Hypothesis) -> None:
         """Set out from the forced tokens."""
-        if self.is_all_forced:
-            self.finished = [stem] * self.options.num_hypotheses
+        if self._is_all_forced:
+            self._finished = [stem] * self._options.num_hypotheses
         else:
-            self.live = [stem]
+            self._live = [stem]
 
     @abstractmethod
-    def ask_choices(self, query: Query, rows: range) -> None:
-        """Ask for what `choose` needs."""
+    def _ask_choices(self, query: Query, rows: range) -> None:
+        """Ask for what `_choose` needs."""
 
     @abstractmethod
-    def choose(self, answer: Answer, rows: range) -> None:
-        """Extend `live`, a row each, move some to `finished`, and set `choices`."""
+    def _choose(self, answer: Answer, rows: range) -> None:
+        """Extend `_live`, a row each, move some to `_finished`, and set `_choices`."""
 
     def ask(self, query: Query, rows: range) -> None:
-        query.outputs.update(self.outputs)
-        if self._has_begun:
-            histories: Iterable[Sequence[int]] = [hypothesis.tokens for hypothesis in self.live]
-        else:
+        if self.outputs:
+            query.outputs.update(self.outputs)
+        if not self._has_begun:
             rows = self._ask_given(query, rows)
-            histories = [self.forced] * len(rows)
-        for row, tokens in zip(rows, histories, strict=True):
-            self.apply_rules(query, row, tokens)
+            for row in rows:
+                self._apply_rules(query, row, self._forced)
+        elif self._rules:
+            for row, hypothesis in zip(rows, self._live, strict=True):
+                self._apply_rules(query, row, hypothesis.tokens)
+            # The minimum length is on by default, and would cost calls in every later step.
+            if len(self._live[0].tokens) >= self._min_length:
+                self._rules = [rule for rule in self._rules if not isinstance(rule, MinLength)]
+                self._min_length = math.inf
         if rows:
-            self.ask_choices(query, rows)
+            self._ask_choices(query, rows)
 
-    def apply_rules(self, query: Query, row: int, tokens: Sequence[int]) -> None:
-        for rule in self.rules:
+    def _apply_rules(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        for rule in self._rules:
             rule.apply(query, row, tokens)
 
     def read(self, answer: Answer, rows: range) -> None:
         if not self._has_begun:
             rows = self._read_given(answer, rows)
-        if not self.live:
+        if not self._live:
             return
         if self.outputs:
-            for row, hypothesis in zip(rows, self.live, strict=False):
+            for row, hypothesis in zip(rows, self._live, strict=False):
                 hypothesis.steps += (self._outputs_of(answer, row),)
-        self.choose(answer, rows)
+        self._choose(answer, rows)
 
     def next_tokens(self) -> Sequence[tuple[int, int]]:
-        return self.choices
+        return self._choices
 
     def result(self) -> list[Hypothesis]:
         """The best hypotheses first, with their end tokens."""
         ranked = [
-            Hypothesis(h.tokens, final_score(h, self.options), h.steps) for h in self.finished
+            Hypothesis(h.tokens, final_score(h, self._options), h.steps) for h in self._finished
         ]
         ranked.sort(key=lambda hypothesis: -hypothesis.score)
-        return ranked[: self.options.num_hypotheses]
+        return ranked[: self._options.num_hypotheses]
 
     def _split(self, rows: range) -> tuple[list[tuple[int, int]], range]:
         """The rows whose next token is given, each with that token's step, and the free rows.
 
         Steps count from the first forced token, so those of the prompt are negative.
         """
-        first_step = self._position - (len(self.prompt) - 1)
-        given = list(zip(rows, range(first_step, len(self.forced)), strict=False))
+        first_step = self._position - (len(self._prompt) - 1)
+        given = list(zip(rows, range(first_step, len(self._forced)), strict=False))
         return given, rows[len(given) :]
 
     def _watched_row(self, rows: range) -> int | None:
@@ -151,7 +171,7 @@ class Search(Task):
         given, free = self._split(rows)
         for row, step in given:
             if step >= 0 and "edited_logits" in self.outputs:
-                self.apply_rules(query, row, self.forced[:step])
+                self._apply_rules(query, row, self._forced[:step])
         return free
 
     def _read_given(self, answer: Answer, rows: range) -> range:
@@ -163,13 +183,12 @@ class Search(Task):
         self._position += len(rows)
         if self._position >= len(self.tokens):
             self._has_begun = True
-            self.begin(Hypothesis(list(self.forced), 0.0, tuple(self._forced_steps)))
+            self._begin(Hypothesis(list(self._forced), 0.0, tuple(self._forced_steps)))
         return free
 
     def _outputs_of(self, answer: Answer, row: int) -> StepOutputs:
         outputs = {name: answer.arrays[name][row].copy() for name in self.outputs}
-        if "attention" in outputs and (source := self.source) is not None:
+        if "attention" in outputs and self.source is not None:
             # A step's rows are as wide as the longest source in it.
-            length = len(source["ids"] if isinstance(source, Mapping) else source)
-            outputs["attention"] = outputs["attention"][:length]
+            outputs["attention"] = outputs["attention"][: source_length(self.source)]
         return outputs

@@ -18,29 +18,31 @@ class SpeculativeSearch(GreedySearch):
 
     def __init__(self, prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> None:
         super().__init__(prompt, options, **arguments)
-        self.most_guesses = options.speculative_tokens
+        self._most_guesses = options.speculative_tokens
         self._random_states: list[Any] = []
         """After each row's draw. Draws for rows that go unread are taken back."""
 
     def ask(self, query: Query, rows: range) -> None:
-        super().ask(query, rows[:1] if self.guesses else rows)
+        super().ask(query, rows[:1] if self._guesses else rows)
         self._random_states = []
-        for index in range(1, len(self.guesses) + 1):
+        for index in range(1, len(self._guesses) + 1):
             if self._samples:
-                self._random_states.append(self.random.getstate())
-            if self.rules:
-                self.apply_rules(query, rows[index], [*self.live[0].tokens, *self.guesses[:index]])
-            self.ask_choices(query, rows[index : index + 1])
+                self._random_states.append(self._random.getstate())
+            if self._rules:
+                self._apply_rules(
+                    query, rows[index], [*self._live[0].tokens, *self._guesses[:index]]
+                )
+            self._ask_choices(query, rows[index : index + 1])
 
     def read(self, answer: Answer, rows: range) -> None:
-        super().read(answer, rows[:1] if self.guesses else rows)
+        super().read(answer, rows[:1] if self._guesses else rows)
         right = 0
-        while right < len(self.guesses) and self.choices == [(0, self.guesses[right])]:
+        while right < len(self._guesses) and self._choices == [(0, self._guesses[right])]:
             right += 1
             super().read(answer, rows[right : right + 1])
-        self.right_guesses = right
+        self._right_guesses = right
         if right < len(self._random_states):
-            self.random.setstate(self._random_states[right])
-        if self.live:
-            left = self.options.max_length - len(self.live[0].tokens)
-            self.most_guesses = min(self.options.speculative_tokens, left - 1)
+            self._random.setstate(self._random_states[right])
+        if self._live:
+            left = self._options.max_length - len(self._live[0].tokens)
+            self._most_guesses = min(self._options.speculative_tokens, left - 1)

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tolka.engine.kv import SLOT_BYTES
 from tolka.engine.progress import Progress
@@ -53,8 +53,8 @@ class DecoderBatch:
     def add(self, member: Progress, count: int) -> None:
         """Feed the next `count` tokens of each of the member's hypotheses, and its guesses."""
         task, pending, fed = member.task, member.pending, count
-        if task.guesses:
-            pending, count = [[*pending[0], *task.guesses]], count + len(task.guesses)
+        if task._guesses:
+            pending, count = [[*pending[0], *task._guesses]], count + len(task._guesses)
         for history in member.histories.values():
             history.append(count)
         # Nothing below can fail, so a task that is refused its pages leaves no rows behind.
@@ -68,7 +68,7 @@ class DecoderBatch:
             self._selected += range(len(self._ids) + unread, len(self._ids) + count)
             self._ids += tokens[:count]
         if start + count == len(task.tokens) == member.length:
-            self._selected += [len(self._ids) - 1] * (task.fan_out - 1)
+            self._selected += [len(self._ids) - 1] * (task._fan_out - 1)
         self._positions += [*range(start, start + count)] * hypotheses
         self._lengths += [member.length] * (count * hypotheses)
         self._rows_per_hypothesis += [count] * hypotheses
@@ -81,14 +81,14 @@ class DecoderBatch:
         """`guard(member, function, *arguments)` calls a member's own code."""
         runner, decoder = self._runner, self._runner.programs["decoder"]
         inputs = self._inputs() | _query_inputs(query, len(self._selected))
-        widths = dict.fromkeys(query.outputs, min(query.top, decoder.outputs["logits"].width))
+        widths = dict.fromkeys(query.outputs, min(query._top, decoder.outputs["logits"].width))
         if others := query.outputs - _SELECTION:
             widths |= dict.fromkeys(others, max(member.source_length for member in self.members))
-        if query.filters:
+        if query._filters:
             arrays = runner.run("decoder", inputs, {"logits", *others}, widths)
             inputs["logits"] = logits = arrays["logits"].copy()
             owners = {row: member for member in self.members for row in member.rows}
-            for row, function in query.filters:
+            for row, function in query._filters:
                 guard(owners[row], function, logits[row])
             arrays |= runner.run("select", inputs, query.outputs & _SELECTION, widths)
         else:
@@ -126,15 +126,32 @@ def _table_inputs(cache: Cache, row_offsets: NDArray[Any], tables: list[bytes]) 
 
 
 def _query_inputs(query: Query, count: int) -> dict[str, Any]:
-    edits = sorted(query.edits, key=itemgetter(0))
+    edits, amounts = _edits(query)
     targets, sampling = np.zeros(count, np.int32), np.zeros((count, 4), np.float32)
-    if query.targets:
-        targets[list(query.targets)] = list(query.targets.values())
-    if query.draws:
-        sampling[list(query.draws)] = list(query.draws.values())
-    return {
-        "edits": [edit[:4] for edit in edits],
-        "amounts": [edit[4] for edit in edits],
-        "targets": targets,
-        "sampling": sampling,
-    }
+    if query._targets:
+        targets[list(query._targets)] = list(query._targets.values())
+    if query._draws:
+        sampling[list(query._draws)] = list(query._draws.values())
+    return {"edits": edits, "amounts": amounts, "targets": targets, "sampling": sampling}
+
+
+def _edits(query: Query) -> tuple[ArrayLike, ArrayLike]:
+    """As `Select` takes them: by row, and within a row in the order in which they were asked."""
+    if not query._bans:
+        ordered = sorted(query._edits, key=itemgetter(0))
+        return [edit[:4] for edit in ordered], [edit[4] for edit in ordered]
+    places, rows, ranges = zip(*query._bans, strict=True)
+    counts = list(map(len, ranges))
+    edits = np.empty((sum(counts), 4), np.int32)
+    edits[:, 0], edits[:, 1] = np.repeat(rows, counts), ops.Edit.BAN
+    edits[:, 2:] = np.concatenate(ranges)
+    amounts = np.zeros(len(edits), np.float32)
+    if query._edits:
+        places = np.searchsorted(places, range(len(query._edits)), "right")
+        before = offsets_of(counts)[places]
+        edits = np.insert(edits, before, [edit[:4] for edit in query._edits], axis=0)
+        amounts = np.insert(amounts, before, [edit[4] for edit in query._edits])
+    if (edits[1:, 0] < edits[:-1, 0]).any():
+        order = np.argsort(edits[:, 0], kind="stable")
+        return edits[order], amounts[order]
+    return edits, amounts

@@ -81,7 +81,7 @@ class Drafter(Scheduler):
     spare_entries = GUESSES_PER_STEP
 
     def __init__(
-        self, runner: Runner, cache_bytes: int, prefix_bytes: int, *, encoding: str = "float32"
+        self, runner: Runner, cache_bytes: int, prefix_bytes: int, *, encoding: str
     ) -> None:
         super().__init__(runner, cache_bytes, prefix_bytes, encoding=encoding)
         self._drafts: dict[Progress, tuple[_Draft, Progress]] = {}

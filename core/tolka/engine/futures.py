@@ -22,10 +22,14 @@ class JobFuture(Future[Any]):
 
     def result(self, timeout: float | None = None) -> Any:
         if self._process != os.getpid() and not self.done():
-            raise RuntimeError("This call was made before the process forked. Make it again.")
+            raise made_before_fork()
         if threading.current_thread() in self._workers and not self.done():
             raise RuntimeError("A callback cannot wait for the model that is running it")
         return super().result(timeout)
+
+
+def made_before_fork() -> RuntimeError:
+    return RuntimeError("This call was made before the process forked. Make it again.")
 
 
 def settle(setter: Callable[[T], None], outcome: T) -> None:

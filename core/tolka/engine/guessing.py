@@ -28,7 +28,7 @@ class Lookup:
     def guess(self, limits: Mapping[Progress, int]) -> dict[Progress, list[int]]:
         guesses = {}
         for member, limit in limits.items():
-            hints = member.task.hints
+            hints = member.task._hints
             text = self._texts.get(member) or self._texts.setdefault(member, _Text(hints))
             text.extend(member.tokens(len(text.tokens) - len(hints)))
             guesses[member] = text.continuation(limit)

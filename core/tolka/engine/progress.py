@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from tolka.engine.kv import History, PagePool
-from tolka.engine.task import Task
+from tolka.engine.task import Task, source_length
 from tolka.program import Cache
 
 
@@ -18,6 +18,7 @@ class Progress:
         self.histories = {c: History(pool) for c, pool in pools.items() if not c.is_memory}
         self.memory = next((History(pool) for c, pool in pools.items() if c.is_memory), None)
         self.needs_encoding = self.memory is not None
+        self.source_length = source_length(task.source)
         self.position = 0
         self.length = len(task.tokens)
         """Tokens known so far in each hypothesis. Those from `position` on are yet to be fed."""
@@ -27,17 +28,10 @@ class Progress:
         self.read_from = task.read_from
         self.rows = range(0)
         """Its rows of logits in this step."""
-        self.kept_at = (task.shared_length, self.length) if task.shares_prefix else ()
+        self.kept_at = (task._shared_length, self.length) if task.shares_prefix else ()
         """The positions at which its entries are kept for later tasks, besides the last."""
         self._windows = [cache for cache in self.histories if cache.window]
         self._choices: list[Sequence[tuple[int, int]]] = []
-
-    @property
-    def source_length(self) -> int:
-        source = self.task.source
-        return (
-            0 if source is None else len(source["ids"] if isinstance(source, Mapping) else source)
-        )
 
     def tokens(self, start: int = 0, hypothesis: int = 0) -> list[int]:
         """One hypothesis's known tokens from position `start` on."""
@@ -52,7 +46,7 @@ class Progress:
 
         A prompt that began without room for its end would be preempted again and again.
         """
-        unfed, guesses = len(self.pending[0]), len(self.task.guesses)
+        unfed, guesses = len(self.pending[0]), len(self.task._guesses)
         if self.branches:
             unfed += sum(map(len, self.branches))
         for cache, history in self.histories.items():
@@ -84,7 +78,7 @@ class Progress:
 
     def settle_guesses(self) -> None:
         """Keep the entries of the guesses that were right, and take back the others."""
-        guesses, right, self.task.guesses = self.task.guesses, self.task.right_guesses, ()
+        guesses, right, self.task._guesses = self.task._guesses, self.task._right_guesses, ()
         for history in self.histories.values():
             history.cut_newest(len(guesses) - right)
         self._choices += [[(0, token)] for token in guesses[:right]]
@@ -105,7 +99,7 @@ class Progress:
         """
         count = len(self._choices[-1]) if self._choices else 1
         sequences = [self.tokens(0, hypothesis) for hypothesis in range(count)]
-        self.position, self.pending, self.branches, self.task.guesses = 0, sequences, (), ()
+        self.position, self.pending, self.branches, self.task._guesses = 0, sequences, (), ()
         if count > 1:
             stem = len(self.task.tokens)
             while stem < self.length - 1 and len({tokens[stem] for tokens in sequences}) == 1:

@@ -42,7 +42,7 @@ class Scheduler:
         prefix_bytes: int,
         guesser: Guesser | None = None,
         *,
-        encoding: str = "float32",
+        encoding: str,
     ) -> None:
         """`encoding` is the type in which the session keeps keys and values."""
         self.runner = runner
@@ -67,7 +67,7 @@ class Scheduler:
     def add(self, task: Task, future: Future[Any]) -> Progress:
         member = Progress(task, future, self._pools)
         self._running[member] = None
-        if task.most_guesses:
+        if task._most_guesses:
             self._speculating[member] = None
         self._guard(member, self._check, member)
         return member
@@ -101,6 +101,9 @@ class Scheduler:
         if not member.length:
             raise ValueError("There is no token to start decoding from")
         check_sequence(programs["decoder"], {"ids": member.pending[0]}, member.length)
+        size = programs["decoder"].outputs["logits"].width
+        if strays := [token for token in member.task._named_tokens if not 0 <= token < size]:
+            raise ValueError(f"Token id {strays[0]} is out of range: the model predicts {size} ids")
         if member.needs_encoding and isinstance(source, Mapping):
             check_sequence(programs["encoder"], source, member.source_length)
 
@@ -125,11 +128,11 @@ class Scheduler:
             member: limit
             for member in self._speculating
             if member.position == member.length - 1 >= len(member.task.tokens)
-            and (limit := min(share, member.task.most_guesses, room(member.length)))
+            and (limit := min(share, member.task._most_guesses, room(member.length)))
         }
         size = self.runner.programs["decoder"].outputs["logits"].width
         for member, guesses in self._guesser.guess(limits).items():
-            member.task.guesses = list(takewhile(size.__gt__, guesses))
+            member.task._guesses = list(takewhile(size.__gt__, guesses))
 
     def _next_batch(self) -> DecoderBatch:
         batch, budget = DecoderBatch(self.runner), PROMPT_ROWS_PER_STEP
@@ -157,7 +160,7 @@ class Scheduler:
             if length:
                 member.histories = histories
                 member.feed(length)
-        static = member.task.shared_length
+        static = member.task._shared_length
         if not (member.position < static <= member.read_from and static >= SHORTEST):
             return len(member.pending[0])
         if (key := (regime, *member.task.tokens[:static])) in being_shared:
@@ -176,7 +179,7 @@ class Scheduler:
 
     def _keep_prefix(self, member: Progress) -> None:
         if (regime := self._regime(member)) is not None:
-            tokens, static = member.tokens()[: member.position], member.task.shared_length
+            tokens, static = member.tokens()[: member.position], member.task._shared_length
             self._prefixes.keep(tokens, regime, member.histories, member.position == static)
 
     def _make_room(self, member: Progress, count: int) -> bool:
@@ -186,8 +189,8 @@ class Scheduler:
         while not member.fits(count):
             if self._prefixes.evict():
                 continue
-            if member.task.guesses:
-                member.task.guesses = ()
+            if member.task._guesses:
+                member.task._guesses = ()
             elif younger:
                 younger.pop().rewind()
             else:
@@ -211,7 +214,7 @@ class Scheduler:
         if member.rows:
             answer.check(member.rows)
             task.read(answer, member.rows)
-        if task.guesses:
+        if task._guesses:
             member.settle_guesses()
         if member.position in member.kept_at:
             self._keep_prefix(member)

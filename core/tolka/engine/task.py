@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka._lazy import cached_property
 from tolka.engine.runner import Runner
 from tolka.errors import NumericalError
 from tolka.program.ops import Edit
@@ -30,7 +30,14 @@ class DeferredSource:
 Source = Mapping[str, Sequence[int]] | NDArray[np.float32] | DeferredSource
 """An encoder's inputs by name (`ids` and any features), or its output."""
 
+
+def source_length(source: Source | None) -> int:
+    return 0 if source is None else len(source["ids"] if isinstance(source, Mapping) else source)
+
+
 LogitsFilter = Callable[[NDArray[np.float32]], None]
+OnEachRank = Callable[[Callable[[], Any]], list[Any]]
+"""Calls a function on each rank and gives all its results. If it raises on one, all raise."""
 
 
 class Query:
@@ -39,40 +46,46 @@ class Query:
     def __init__(self) -> None:
         self.outputs: set[str] = set()
         """Outputs of the decoder program. A task may add any, such as `logits` or `hidden`."""
-        self.top = 0
-        self.edits: list[tuple[int, int, int, int, float]] = []
-        self.targets: dict[int, int] = {}
-        self.draws: dict[int, tuple[float, float, float, float]] = {}
-        self.filters: list[tuple[int, LogitsFilter]] = []
+        self._top = 0
+        self._edits: list[tuple[int, int, int, int, float]] = []
+        self._bans: list[tuple[int, int, NDArray[np.int32]]] = []
+        """Those of `ban_ranges`, each with how many `_edits` came before it, and its row."""
+        self._targets: dict[int, int] = {}
+        self._draws: dict[int, tuple[float, float, float, float]] = {}
+        self._filters: list[tuple[int, LogitsFilter]] = []
 
     def want_top(self, count: int) -> None:
-        if count > self.top:
-            self.top = count
+        if count > self._top:
+            self._top = count
             self.outputs.update(("top_ids", "top_log_probs"))
 
     def want_log_prob(self, row: int, token: int) -> None:
-        self.targets[row] = token
+        self._targets[row] = token
         self.outputs.add("target_log_probs")
 
     def want_sample(
         self, row: int, top_k: int, top_p: float, temperature: float, uniform: float
     ) -> None:
-        self.draws[row] = (top_k, top_p, temperature, uniform)
+        self._draws[row] = (top_k, top_p, temperature, uniform)
         self.outputs.update(("sample_ids", "sample_log_probs"))
 
     def edit(self, row: int, kind: Edit, first: int, stop: int, amount: float = 0.0) -> None:
         """Change the logits of tokens `first` to `stop`. A row's edits apply in order."""
-        self.edits.append((row, kind, first, stop, amount))
+        self._edits.append((row, kind, first, stop, amount))
 
     def edit_each(self, row: int, kind: Edit, tokens: Iterable[int], amount: float = 0.0) -> None:
-        self.edits.extend([(row, kind, token, token + 1, amount) for token in tokens])
+        self._edits.extend([(row, kind, token, token + 1, amount) for token in tokens])
 
     def ban(self, row: int, tokens: Iterable[int]) -> None:
         self.edit_each(row, Edit.BAN, tokens)
 
+    def ban_ranges(self, row: int, ranges: NDArray[np.int32]) -> None:
+        """Ban from the first to the stop in each row of `ranges`, with no Python for each."""
+        self._bans.append((len(self._edits), row, ranges))
+
     def filter(self, row: int, function: LogitsFilter) -> None:
         """Have Python change the row's logits in place, before its edits."""
-        self.filters.append((row, function))
+        self._filters.append((row, function))
 
 
 class Answer:
@@ -83,15 +96,15 @@ class Answer:
 
     @cached_property
     def top_ids(self) -> list[list[int]]:
-        return list(self.arrays["top_ids"].tolist())
+        return self.arrays["top_ids"].tolist()  # type: ignore[no-any-return]
 
     @cached_property
     def top_log_probs(self) -> list[list[float]]:
-        return list(self.arrays["top_log_probs"].tolist())
+        return self.arrays["top_log_probs"].tolist()  # type: ignore[no-any-return]
 
     @cached_property
     def target_log_probs(self) -> list[float]:
-        return list(self.arrays["target_log_probs"].ravel().tolist())
+        return self.arrays["target_log_probs"].ravel().tolist()  # type: ignore[no-any-return]
 
     @cached_property
     def samples(self) -> list[tuple[int, float]]:
@@ -103,6 +116,8 @@ class Answer:
     def _broken_rows(self) -> set[int]:
         broken: set[int] = set()
         for name, array in self.arrays.items():
+            if array.dtype.kind == "i":
+                continue
             # Bans may leave -infinity in edited logits and log-probabilities, but never NaN.
             bad = ~np.isfinite(array) if name in ("logits", "hidden") else array != array
             if bad.any():
@@ -137,20 +152,32 @@ class Task(ABC):
 
     Only for a task without a source.
     """
-    shared_length: int = 0
+    _shared_length: int = 0
     """With `shares_prefix`, this many leading tokens are a static prompt, which others have too."""
     width: int = 1
     """The most hypotheses that it will have at once."""
-    fan_out: int = 1
+    _fan_out: int = 1
     """The last of `tokens` gets this many equal rows of logits, for independent draws."""
-    most_guesses: int = 0
-    """How many `guesses` it can check in its next step. It must have one hypothesis."""
-    guesses: Sequence[int] = ()
+    _most_guesses: int = 0
+    """How many `_guesses` it can check in its next step. It must have one hypothesis."""
+    _guesses: Sequence[int] = ()
     """Tokens that the scheduler feeds after the chosen one in this step, with a row for each."""
-    right_guesses: int = 0
+    _right_guesses: int = 0
     """Set by `read`: how many of the first guesses the task chose, and went on from."""
-    hints: Sequence[int] = ()
+    _hints: Sequence[int] = ()
     """A text to take guesses from, besides the task's own tokens."""
+    _named_tokens: Sequence[int] = ()
+    """Given tokens that its queries will name. One without a logit fails this task alone."""
+
+    def identity(self) -> object:
+        """Plain data that tells this request from others. Ranks pair their tasks by it."""
+        return self.tokens, self.read_from, self.source
+
+    def agree(self, on_each_rank: OnEachRank) -> None:  # noqa: B027
+        """Under tensor parallelism, make what chance or the user's code decides equal on all ranks.
+
+        It is called before the task starts. The task may keep `on_each_rank` for `ask` and `read`.
+        """
 
     @abstractmethod
     def ask(self, query: Query, rows: range) -> None: ...
