@@ -2,8 +2,11 @@
 
 import itertools
 import re
+from pathlib import Path
 
 import pytest
+
+import tolka
 
 SOURCES = "t5 t6 t7\n\n  t8  unseen \nt9\tt10 t11\r\nt12 é\u2028t13"
 TARGETS = "t20\nt21 t22\n\nt23\nt24 t25 t26\n"
@@ -72,8 +75,40 @@ def test_faults_leave_files_as_they_were(translator, paths, tmp_path):
 )
 def test_bad_files(translator, paths, tmp_path, content, error, message):
     (tmp_path / "target").write_bytes(content)
+    (tmp_path / "output").write_text("earlier")
     with pytest.raises(error, match=message):
         translator.score_file(**paths)
+    assert (tmp_path / "output").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8-sig", "\n"), ("utf-16", "\r\n"), ("utf-8", "\r")], ids=repr
+)
+def test_files_as_people_save_them(translator, tmp_path, encoding, end):
+    def scored(content):
+        (source := tmp_path / "entrée 1").write_bytes(content)
+        translator.score_file(source, source, tmp_path / "output")
+        return (tmp_path / "output").read_bytes()
+
+    lines = ["t5 t6", "", "t7\u2028t8 t9"]
+    assert scored(end.join(lines).encode(encoding)) == scored("\n".join([*lines, ""]).encode())
+
+
+def test_an_empty_output_is_written_in_place_for_whoever_has_it_open(translator, paths):
+    with open(paths["output_path"], "w+", encoding="utf-8") as output:
+        translator.score_file(**paths)
+        assert len(output.readlines()) == 5
+
+
+def test_a_vocabulary_map_with_a_byte_order_mark(translators):
+    files = {path.name: path.read_bytes() for path in Path(translators.folder).iterdir()}
+    files["vmap.txt"] = files["vmap.txt"].decode().replace("\n", "\r\n").encode("utf-8-sig")
+    models = translators.ours, tolka.Translator("copy", files=files, compute_type="float32")
+    first, second = (
+        m.translate_batch(TEXTS[:4], use_vmap=True, return_scores=True) for m in models
+    )
+    assert first == second
 
 
 TEXTS = [[f"t{4 + i}"] * (1 + i % 4) for i in range(40)]

@@ -90,6 +90,14 @@ def test_full_standard_output(command):
     assert (result.returncode, errors(result.stderr)) == (1, ["Error: No space left on device."])
 
 
+def test_unbuffered_output_that_fits_only_in_part(command, tmp_path):
+    with (tmp_path / "out").open("wb") as output:
+        limited = ["bash", "-c", 'ulimit -f 1; exec "$@"', "-", *command, "--with-score"]
+        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        result = finished(limited, input=b"\n" * 200, stdout=output, env=environment)
+    assert (result.returncode, errors(result.stderr)) == (1, ["Error: File too large."])
+
+
 def test_disk_that_fills_up(command, answer, tmp_path):
     source, output = tmp_path / "in", tmp_path / "out"
     source.write_text("\n" * 3000 + TEXT, "utf-8")
@@ -116,7 +124,8 @@ def test_locale_that_is_not_utf_8(command, answer, tmp_path):
     link = Path(tmp_path, "modèle 1")
     link.symlink_to(command[4])
     command[4] = str(link)
-    assert finished([*command, TEXT], env=os.environ | locale).stdout == answer
+    command += ["--text-prefix", TEXT[:-2], TEXT[-2:]]
+    assert finished(command, env=os.environ | locale).stdout == answer
 
 
 def test_progress_bar_on_a_terminal(command, tmp_path):

@@ -8,11 +8,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import IO, Any
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from tolka._api.arguments import Arguments, FilePath, without_self
 from tolka._api.iterables import process_iterables
 from tolka._api.results import ExecutionStats, ScoringResult, TranslationResult
+from tolka._lines import line_batches
+from tolka._replacement import replaceable, replacing
 
 Tokenize = Callable[[str], list[str]]
 Detokenize = Callable[[list[str]], str]
@@ -57,19 +61,19 @@ class FileJob:
 
     def run(self, method: Callable[..., Any], to_lines: Callable[..., Lines]) -> ExecutionStats:
         start, tokens, examples = time.perf_counter(), 0, 0
-        # Bad options must fail before the output file is emptied.
+        # Bad options must fail before the output file is made.
         method([], [], batch_type=self.batch_type)
         if self.max_batch_size < 1:
             raise ValueError("max_batch_size must be > 0")
         to_lines = partial(to_lines, self.target_detokenize_fn or " ".join)
         with ExitStack() as stack:
-            source = stack.enter_context(_open(self.source_path, "rb"))
+            source = stack.enter_context(_open_input(self.source_path))
             inputs = [_read_tokens(source, self.source_tokenize_fn)]
             if self.target_path is not None:
-                target = stack.enter_context(_open(self.target_path, "rb"))
+                target = stack.enter_context(_open_input(self.target_path))
                 inputs.append(_read_tokens(target, self.target_tokenize_fn))
             self._refuse_to_overwrite_inputs()
-            output = stack.enter_context(_open(self.output_path, "wb"))
+            output = _open_output(Path(self.output_path), stack)
             results = process_iterables(
                 method,
                 inputs,
@@ -91,17 +95,29 @@ class FileJob:
                 raise ValueError(f"The output file {output} is also an input. Choose another path.")
 
 
-def _open(path: FilePath, mode: str) -> IO[bytes]:
+def _open_input(path: FilePath) -> BufferedReader:
     try:
-        return open(path, mode)
+        return open(path, "rb")
     except OSError as error:
-        raise RuntimeError(f"Failed to open file: {path}: {error.strerror}") from None
+        raise _failure(path, error) from None
 
 
-def _read_tokens(file: IO[bytes], tokenize: Tokenize | None) -> Iterator[list[str]]:
-    for number, data in enumerate(file, 1):
-        try:
-            line = data.decode().removesuffix("\n").removesuffix("\r")
-        except UnicodeDecodeError:
-            raise ValueError(f"Line {number} of {file.name} is not UTF-8 text") from None
-        yield tokenize(line) if tokenize else [token for token in line.split(" ") if token]
+def _open_output(path: Path, stack: ExitStack) -> BinaryIO:
+    """An earlier output stays whole until all is done. With none, lines show as they come."""
+    try:
+        target = replaceable(path)
+        if target and target.exists() and target.stat().st_size:
+            return stack.enter_context(replacing(target))
+        return stack.enter_context(path.open("ab"))
+    except OSError as error:
+        raise _failure(path, error) from None
+
+
+def _failure(path: FilePath, error: OSError) -> RuntimeError:
+    return RuntimeError(f"Failed to open file: {path}: {error.strerror or error}")
+
+
+def _read_tokens(file: BufferedReader, tokenize: Tokenize | None) -> Iterator[list[str]]:
+    for lines in line_batches(file, f"'{file.name}'", None, "Save the file as UTF-8."):
+        for line in lines:
+            yield tokenize(line) if tokenize else [token for token in line.split(" ") if token]

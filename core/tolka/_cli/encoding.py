@@ -11,10 +11,10 @@ from typing import Any
 import click
 
 from tolka._cli import models
+from tolka._cli.blame import naming_the_line
 from tolka._cli.options import tokenizer_option
 from tolka.commands import (
     LineReader,
-    argument_text,
     input_options,
     map_lines,
     model_options,
@@ -22,7 +22,7 @@ from tolka.commands import (
     output_options,
     progress,
 )
-from tolka.commands._options import INPUT_FILE, stacked
+from tolka.commands._options import INPUT_FILE, TEXT, stacked
 
 _POSITIVE = click.IntRange(1)
 _shared_options = stacked(
@@ -45,7 +45,7 @@ _json_option = click.option(
 @click.argument("text", nargs=-1)
 @input_options
 @output_options
-@click.option("--prompt", help="Put this before each text.")
+@click.option("--prompt", type=TEXT, help="Put this before each text.")
 @click.option("--prompt-name", help="Put the model's prompt of this name before each text.")
 @click.option(
     "--pooling",
@@ -71,7 +71,6 @@ def embed(
     if output_path and output_path.suffix in (".npy", ".npz"):
         raise click.UsageError("The output is lines of JSON. Give it a name such as vectors.jsonl.")
     reader = LineReader(input_path, encoding, text)
-    options["prompt"] = options["prompt"] and argument_text(options["prompt"])
     loaded = _load(model, tokenizer, model_options)
     # Bad options should not wait for the first line of input.
     loaded.embed([], **options)
@@ -82,7 +81,7 @@ def embed(
         return [f"[{', '.join(f'{value:.9g}' for value in row)}]" for row in rows]
 
     settings = _settings(model, tokenizer, model_options) | options
-    map_lines(outputs, [reader], output_path, resume=resume, settings=settings)
+    map_lines(naming_the_line(outputs), [reader], output_path, resume=resume, settings=settings)
 
 
 @click.command()
@@ -128,12 +127,12 @@ def classify(
         return list(map(line, loaded.classify(*columns, **options)))
 
     settings = _settings(model, tokenizer, model_options) | options | {"json": as_json}
-    map_lines(outputs, readers, output_path, resume=resume, settings=settings)
+    map_lines(naming_the_line(outputs), readers, output_path, resume=resume, settings=settings)
 
 
 @click.command()
 @click.argument("model")
-@click.argument("query")
+@click.argument("query", type=TEXT)
 @click.argument("document", nargs=-1)
 @input_options
 @click.option(
@@ -160,7 +159,7 @@ def rerank(
     **options: Any,
 ) -> None:
     """Sort each DOCUMENT, or the lines of the input, by relevance to QUERY."""
-    reader, query = LineReader(input_path, encoding, document), argument_text(query)
+    reader = LineReader(input_path, encoding, document)
     with open_output(output_path, [reader]) as write:
         loaded = _load(model, tokenizer, model_options)
         loaded.rerank(query, [], **options)

@@ -10,18 +10,19 @@ import click
 
 from tolka._cli.models import load_text_model
 from tolka._cli.options import draft_option, generation_options, tokenizer_option
-from tolka.commands import LineReader, argument_text, input_options, model_options, open_output
+from tolka.commands import LineReader, input_options, model_options, open_output
+from tolka.commands._options import TEXT
 
 
 @click.command()
 @click.argument("model")
-@click.argument("prompt", required=False)
+@click.argument("prompt", type=TEXT, required=False)
 @click.option(
     "--chat/--raw",
     default=None,
     help="Answer the prompt as a message, or continue it.  [default: chat, given a chat template]",
 )
-@click.option("--system", help="The system message of the chat.")
+@click.option("--system", type=TEXT, help="The system message of the chat.")
 @click.option(
     "--special-tokens", is_flag=True, help="Read text such as </s> as tokens. Implies --raw."
 )
@@ -47,7 +48,7 @@ def generate(
         raise click.UsageError("--chat and --system do not go with --raw or --special-tokens.")
     if prompt is not None and input_path:
         raise click.UsageError("Give the prompt as an argument or with -i, not both.")
-    text = LineReader(input_path, encoding).read() if prompt is None else argument_text(prompt)
+    text = LineReader(input_path, encoding).read() if prompt is None else prompt
     loaded = load_text_model(model, tokenizer, model_options)
     can_chat = hasattr(loaded, "chat")
     if chat is None:
@@ -55,13 +56,12 @@ def generate(
         chat = system is not None or (has_template and not special_tokens)
     if chat and not can_chat:
         raise ValueError(f"The model '{model}' cannot chat. Leave out --chat and --system.")
-    options["stop"] = [argument_text(stop) for stop in options.get("stop", ())]
     streams = options.get("beam_size", 1) == 1
     pieces: Iterable[str]
     if chat:
         messages = [{"role": "user", "content": text}]
         if system is not None:
-            messages.insert(0, {"role": "system", "content": argument_text(system)})
+            messages.insert(0, {"role": "system", "content": system})
         pieces = (loaded.stream_chat if streams else loaded.chat)(messages, **options)
     else:
         run = loaded.stream if streams else loaded.generate

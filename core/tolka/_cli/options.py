@@ -7,12 +7,14 @@ from typing import Any
 
 import click
 
-from tolka.commands._options import Decorator, Function, gathered, stacked
+from tolka._cli.models import split_tokens
+from tolka.commands._options import TEXT, Decorator, Function, gathered, stacked
 
 _POSITIVE = click.IntRange(1)
 
 
 def _option(flag: str, name: str, text: str, **settings: Any) -> dict[str, Decorator]:
+    settings = settings if settings.get("is_flag") else {"type": TEXT, **settings}
     return {name: click.option(flag, name, help=text, **settings)}
 
 
@@ -40,7 +42,7 @@ _TOKEN_CHOICE = {
         "Never write these tokens in a row. Spaces part them. Repeatable.",
         multiple=True,
         metavar="TOKENS",
-        callback=lambda context, option, values: tuple(value.split() for value in values),
+        callback=lambda context, option, values: tuple(map(split_tokens, values)),
     ),
     **_option(
         "--end-token", "end_token", "End at this token. Repeatable.", multiple=True, metavar="TOKEN"

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tolka._cli import models
+from tolka._cli.blame import naming_the_line
 from tolka._cli.options import batch_options, language_options, tokenized_options
 from tolka.commands import LineReader, input_options, map_lines, model_options, output_options
 from tolka.commands._options import INPUT_FILE
@@ -65,7 +66,7 @@ def score(
 
     def outputs(first: int, *columns: list[str]) -> list[str]:
         nonlocal total, count
-        results = _naming_the_line(run, first, columns)
+        results = run(*columns)
         total += math.fsum(value for result in results for value in result.log_probs)
         count += sum(len(result.log_probs) for result in results)
         return [] if perplexity else [_line(result, with_tokens_score) for result in results]
@@ -78,25 +79,11 @@ def score(
 
     settings = {"model": model, "compute_type": model_options["compute_type"], **languages}
     settings |= {"tokenizer": tokenizer, "tokenized": tokenized, "tokens": with_tokens_score}
-    map_lines(outputs, readers, output_path, resume=resume, settings=settings)
+    map_lines(naming_the_line(outputs), readers, output_path, resume=resume, settings=settings)
     if perplexity:
         if not count:
             raise ValueError("The input has no tokens to score.")
         click.echo(f"{math.exp(-total / count):.4f}")
-
-
-def _naming_the_line(run: Any, first: int, columns: tuple[list[str], ...]) -> Any:
-    """A batch that fails, as one with an over-long line does, is tried again to find the line."""
-    try:
-        return run(*columns)
-    except (ValueError, RuntimeError):
-        run(*([] for _ in columns))
-        for number, row in enumerate(zip(*columns, strict=True), first):
-            try:
-                run(*([line] for line in row))
-            except (ValueError, RuntimeError) as error:
-                raise ValueError(f"Line {number}: {error}") from error
-        raise
 
 
 def _line(result: Any, with_tokens_score: bool) -> str:

@@ -100,7 +100,7 @@ def profile(
             units, seconds = _timed(workload)
         everything.runs += trace.runs
         click.echo(f"\n{workload.title}: {units / seconds:.1f} {workload.unit}/s")
-        click.echo("\n".join(report.table(trace, seconds, engine.compute_type, ceiling)))
+        click.echo("\n".join(report.table(trace, seconds, engine, ceiling)))
     if trace_path:
         with open_output(trace_path) as write:
             write(json.dumps({"traceEvents": list(report.events(everything))}))

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from tolka._cli import models
+from tolka._cli.blame import naming_the_line
 from tolka._cli.options import (
     batch_options,
     draft_option,
@@ -131,7 +132,7 @@ def _line_translator(
             written += [""] * (options.get("num_hypotheses", 1) - len(found))
         return written
 
-    return outputs
+    return naming_the_line(outputs)
 
 
 def _samples(options: dict[str, Any]) -> bool:

@@ -9,10 +9,11 @@ import numpy as np
 
 from tolka.backend import LoadOptions
 from tolka.engine import Engine, Runner, tracing
-from tolka.program import Builder, Cache, ops
+from tolka.engine.kv import NUMBER_BYTES
+from tolka.program import Builder, ops
 from tolka.weights import Computed, concatenate
 
-_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int16": 2, "int8": 1, "int4": 0.625}
+_BYTES = {**NUMBER_BYTES, "int16": 2, "int8": 1, "int4": 0.625}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def label(op: ops.Op) -> str:
     return f"{name} {op.name}" if isinstance(op, ops.Callback) else name
 
 
-def cost(op: ops.Op, run: tracing.Run, compute_type: str) -> Cost:
+def cost(op: ops.Op, run: tracing.Run, compute_type: str, cache_encoding: str) -> Cost:
     """Ops other than products and attention count as free: ideally, they would be fused away."""
     if isinstance(op, ops.Linear) and (rows := run.rows[op.x.rows]):
         size = math.prod(op.weight.weight.shape) * (2 if op.gate else 1)
@@ -57,7 +58,7 @@ def cost(op: ops.Op, run: tracing.Run, compute_type: str) -> Cost:
             return Cost(size * _BYTES[encoding], int8_operations=2 * rows * size)
         return Cost(size * _BYTES[encoding], float_operations=2 * rows * size)
     if isinstance(op, ops.Attention):
-        return _attention_cost(op, run, _BYTES[Cache.encoding(compute_type)])
+        return _attention_cost(op, run, NUMBER_BYTES[cache_encoding])
     return Cost()
 
 

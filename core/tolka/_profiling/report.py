@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from tolka._profiling.costs import Ceiling, cost, label
+from tolka.engine import Engine
 from tolka.engine.tracing import Trace
 
 
-def table(trace: Trace, seconds: float, compute_type: str, ceiling: Ceiling) -> Iterator[str]:
+def table(trace: Trace, seconds: float, engine: Engine, ceiling: Ceiling) -> Iterator[str]:
     """`seconds` is the workers' whole time, of which Python has what the ops do not."""
     spent: dict[str, float] = {}
     least: dict[str, float] = {}
     calls: Counter[str] = Counter()
     totals = [0.0, 0.0, 0.0]
+    types = engine.compute_type, engine.choice.backend.cache_encoding(engine.compute_type)
     for run in trace.runs:
         for op, op_seconds in zip(run.program.ops, run.seconds.tolist(), strict=True):
-            name, needed = f"{run.name}: {label(op)}", cost(op, run, compute_type)
+            name, needed = f"{run.name}: {label(op)}", cost(op, run, *types)
             spent[name] = spent.get(name, 0) + op_seconds
             least[name] = least.get(name, 0) + ceiling.least_seconds(needed)
             calls[name] += 1

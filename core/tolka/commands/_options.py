@@ -10,10 +10,21 @@ from typing import Any
 
 import click
 
+from tolka.commands._input import argument_text
+
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
 INPUT_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+
+
+class _Text(click.types.StringParamType):
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        return argument_text(super().convert(value, param, ctx))
+
+
+TEXT = _Text()
+"""For an argument that the model reads."""
 
 
 def stacked(*options: Decorator) -> Decorator:

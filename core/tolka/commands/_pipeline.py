@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from tolka.commands._input import LineReader
-from tolka.commands._output import open_output, replaceable
+from tolka.commands._output import open_output, output_file
 from tolka.commands._resume import CannotResumeError, PartialOutput, Row
 
 # Enough to sort into batches of like length, and little to lose in an interruption.
@@ -71,7 +71,7 @@ def stream_lines(
 
     `transform` is a generator that gets all the batches' arguments, and yields results in order.
     """
-    target = replaceable(output_path, readers)
+    target = output_file(output_path, readers)
     if resume and not target:
         raise click.UsageError("--resume needs -o with the name of a file.")
     total = _count(readers)
@@ -129,7 +129,7 @@ def _transformed(
 
 def _count(readers: Sequence[LineReader]) -> int | None:
     """Reading files through first finds a bad line or a short file before hours are spent."""
-    if sum(reader.is_standard_input for reader in readers) > 1:
+    if sum(reader._is_standard_input for reader in readers) > 1:
         raise click.UsageError("Only one of the inputs can be standard input.")
     counts = {reader.name: count for reader in readers if (count := reader.count()) is not None}
     if len(set(counts.values())) > 1:

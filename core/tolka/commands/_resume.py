@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tolka.commands._output import create, publish
+from tolka._replacement import create, publish, replacing
 
 Row = tuple[str, ...]
 
@@ -103,12 +103,8 @@ class PartialOutput:
             "input": self._digest.hexdigest(),
             "settings": self._settings,
         }
-        temporary = self._record_path.with_suffix(".json.new")
-        try:
-            temporary.write_text(json.dumps(record), "utf-8")
-            temporary.replace(self._record_path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with replacing(self._record_path) as file:
+            file.write(json.dumps(record).encode())
         self._earlier = record
 
     def _read_record(self) -> dict[str, Any]:
