@@ -9,8 +9,8 @@ import tiny_translators
 import tolka
 from hub import hub_folder
 from tiny_encoders import TEXTS, TOKENS, model, save_with_words
-from tolka.text.encoding_inputs import windows
-from tolka.text.encoding_results import spans
+from tolka.text._encoder_inputs import windows
+from tolka.text._encoder_results import spans
 
 ENCODERS = ["Bert", "DistilBert", "Roberta", "XLMRoberta", "Camembert", "ModernBert"]
 TAGS = dict(enumerate(["O", "B-A", "I-A", "B-B", "I-B"]))

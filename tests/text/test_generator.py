@@ -1,3 +1,4 @@
+import asyncio
 import io
 
 import pytest
@@ -140,6 +141,36 @@ def test_template_file_with_variables(generator_folder, tmp_path):
     assert model.tokenizer.detokenize(tokens) == '[{"z": "é<|im_end|>", "a": 1}]!'
 
 
+@pytest.mark.parametrize("form", ["tools", "tools | tojson(ensure_ascii=true)"])
+def test_special_text_stays_whole_in_a_variable_s_repr(generator_folder, tmp_path, form):
+    source = "{{ " + form + " }}"
+    model = changed(generator_folder, tmp_path, "tokenizer_config.json", chat_template=source)
+    tokens = model.chat_tokens("!", tools=["<|im_end|>"])
+    assert model.tokenizer.detokenize(tokens).replace("'", '"') == '["<|im_end|>"]'
+
+
+def test_a_special_token_of_one_character_stays_text(generator_folder, tmp_path):
+    model = changed(generator_folder, tmp_path, "tokenizer_config.json", sep_token="!")
+    assert model.tokenizer._pattern.findall("a!" + model.tokenizer.escape("!b!")) == ["!"]
+
+
+def test_decoding_an_id_outside_the_vocabulary(generator):
+    with pytest.raises(ValueError, match="-100 is outside"):
+        generator.tokenizer.decode([5, -100])
+
+
+def test_deltas_after_a_static_prompt_have_their_log_probabilities(generator):
+    async def log_probs(prompt, **options):
+        deltas = generator.deltas(prompt, top_log_probs=1, max_tokens=3, **options)
+        return [each async for delta in deltas for each in delta.log_probs]
+
+    tokens = generator.prompt_tokens("The house is small.")
+    split = asyncio.run(log_probs(tokens[2:], static_prompt=tokens[:2]))
+    assert split == asyncio.run(log_probs(tokens)) != []
+    with pytest.raises(ValueError, match="one hypothesis"):
+        generator.deltas(tokens, return_alternatives=True)
+
+
 @pytest.mark.parametrize(
     ("template", "error", "message"),
     [
@@ -147,6 +178,7 @@ def test_template_file_with_variables(generator_folder, tmp_path):
         ("{% for %}", ModelError, "TemplateSyntaxError"),
         ("{{ messages.__class__.__mro__ }}", ModelError, "SecurityError"),
         ("{{ messages.append(1) }}", ModelError, "SecurityError"),
+        ("{{ 'a' * 10**12 }}", ModelError, "makes a value of over"),
         ("{{ raise_exception('No system role') }}", ValueError, "rejects .* No system role"),
     ],
 )

@@ -46,7 +46,7 @@ def test_continuation_keeps_its_leading_space(codec, prompt, text):
     if everything[: len(before)] == before:
         new = everything[len(before) :]
         assert "".join(TextStream(tokenizer, before).read(new)) == f" {text}"
-        assert TextStream(tokenizer, before).whole(new) == f" {text}"
+        assert TextStream(tokenizer, before)._whole(new) == f" {text}"
 
 
 @seeded
@@ -62,7 +62,7 @@ def test_character_cut_by_the_length_limit_is_left_out(codec):
     tokenize, tokenizer = codec
     tokens = tokenize("a 日😀")[:-1]
     assert "".join(TextStream(tokenizer).read(tokens)) == "a 日"
-    assert TextStream(tokenizer).whole(tokens) == "a 日"
+    assert TextStream(tokenizer)._whole(tokens) == "a 日"
 
 
 def test_text_is_not_held_longer_than_it_must_be(generator):

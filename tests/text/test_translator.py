@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import ctranslate2
@@ -10,6 +11,7 @@ import tolka
 from text.samples import SENTENCES, copy_model, write_json
 from tolka.checkpoint import TranslationPrompt
 from tolka.errors import ModelError
+from tolka.text import TextTranslator
 from tolka.text._sentences import sentences
 
 SHORT = {"max_tokens": 6}
@@ -117,6 +119,18 @@ def test_language_tokens_frame_the_source_and_start_the_output(translator, monke
     assert translator.translate(SENTENCES[0], "a", "b", beam_size=1, **SHORT) == expected
     assert "".join(translator.stream(SENTENCES[0], "a", "b", **SHORT)) == expected
     assert translator.score(SENTENCES[0], "Haus", "a", "b")[0].tokens == tokenizer.tokenize("Haus")
+
+
+def test_a_language_token_that_starts_the_decoder_costs_no_word(translator, monkeypatch):
+    checkpoint = dataclasses.replace(translator.checkpoint, decoder_start=None)
+    prompt = TranslationPrompt(target_prefix=["<pad>"])
+    expected = translator.generate(SENTENCES[0], beam_size=1, **SHORT)
+    monkeypatch.setattr(checkpoint.family, "translation_prompt", lambda *_: prompt)
+    model = TextTranslator(checkpoint, compute_type="float32")
+    assert model.translate(SENTENCES[0], "a", "b", beam_size=1, **SHORT) == expected
+    assert "".join(model.stream(SENTENCES[0], "a", "b", **SHORT)) == expected
+    with pytest.raises(ValueError, match="language to chance"):
+        model.translate(SENTENCES[0], "a", "b", prefix_bias_beta=0.1)
 
 
 def test_generation_config_is_followed(translator, translator_folder, tmp_path):

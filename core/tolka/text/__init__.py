@@ -1,6 +1,8 @@
 """Models on plain strings. `tolka.load` makes them, and docs/text-api.md is the guide."""
 
 from tolka.text._deltas import Delta, TokenLogProb
+from tolka.text._encoder import TextEncoder
+from tolka.text._encoder_results import Label, Ranked, Span
 from tolka.text._generator import TextGenerator
 from tolka.text._loading import load
 from tolka.text._model import Candidate, TextModel, TextScore
@@ -8,8 +10,6 @@ from tolka.text._streaming import TextStream
 from tolka.text._tokenizer import Encoding, Tokenizer
 from tolka.text._tokenizer_files import load_tokenizer
 from tolka.text._translator import TextTranslator
-from tolka.text.encoding import TextEncoder
-from tolka.text.encoding_results import Label, Ranked, Span
 
 __all__ = [
     "Candidate",

@@ -79,12 +79,9 @@ class CodesTokenizer(Tokenizer):
 
 def _read_codes(files: ModelFiles, name: str) -> tuple[dict[tuple[str, str], int], bool]:
     """Each merge's rank, and whether a word's end is a symbol, as in subword-nmt's first format."""
-    try:
-        lines = files.read(name).decode().rstrip("\r\n").split("\n")
-    except UnicodeDecodeError:
-        raise files.damaged(name, "it is not UTF-8 text") from None
-    version = lines.pop(0).split()[-1] if lines[0].startswith("#version") else None
-    rows = [line.strip("\r ").split(" ") for line in lines]
+    lines = list(filter(None, files.read_lines(name)))
+    version = lines.pop(0).split()[-1] if lines and lines[0].startswith("#version") else None
+    rows = [line.strip(" ").split(" ") for line in lines]
     if not rows or any(len(row) not in (2, 3) for row in rows):
         raise files.damaged(name, "its lines are not pairs of pieces")
     ranks = {(row[0], row[1]): rank for rank, row in reversed(list(enumerate(rows)))}

@@ -1,21 +1,14 @@
-"""A model's chat template, run in a sandbox."""
+"""From a conversation to a prompt, by the model's chat template."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any
 
 from tolka.errors import ModelError
 from tolka.text._tokenizer import Tokenizer
 
 Message = Mapping[str, Any]
-
-
-class _RejectedError(ValueError):
-    """The template's own verdict on a conversation."""
 
 
 def chat_tokens(
@@ -25,6 +18,8 @@ def chat_tokens(
     label: str,
 ) -> list[str]:
     """The prompt for the next reply. Only the template's own text makes special tokens."""
+    from tolka.text._template_sandbox import RejectedError, render  # Jinja is slow to import.
+
     conversation = _conversation(messages)
     source = _template_source(tokenizer.settings.get("chat_template"), bool(variables.get("tools")))
     if source is None:
@@ -37,8 +32,8 @@ def chat_tokens(
     values |= _escaped(tokenizer, variables, False)
     values["messages"] = [_escaped(tokenizer, m, m["role"] == "assistant") for m in conversation]
     try:
-        markup = _compile(source).render(values)
-    except _RejectedError:
+        markup = render(source, values)
+    except RejectedError:
         raise
     except Exception as error:  # A template is a program, and can fail in any way.
         raise ModelError(
@@ -84,36 +79,3 @@ def _escaped(tokenizer: Tokenizer, value: Any, from_model: bool) -> Any:
     if isinstance(value, list | tuple):
         return [_escaped(tokenizer, item, from_model) for item in value]
     return value
-
-
-def _reject(message: str) -> NoReturn:
-    raise _RejectedError(f"The model's chat template rejects these messages: {message}")
-
-
-def _to_json(value: Any, **options: Any) -> str:
-    """Unlike Jinja's filter, this keeps the order of keys and escapes no HTML."""
-    return json.dumps(value, **{"ensure_ascii": False, **options})
-
-
-@lru_cache(maxsize=16)
-def _compile(source: str) -> Any:
-    from jinja2.ext import Extension
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    class GenerationBlock(Extension):
-        """Marks the assistant's part for training, and changes no text."""
-
-        tags = {"generation"}  # noqa: RUF012
-
-        def parse(self, parser: Any) -> Any:
-            next(parser.stream)
-            return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True,
-        lstrip_blocks=True,
-        extensions=["jinja2.ext.loopcontrols", GenerationBlock],
-    )
-    environment.filters["tojson"] = _to_json
-    helpers = {"raise_exception": _reject, "strftime_now": lambda f: datetime.now().strftime(f)}
-    return environment.from_string(source, helpers)

@@ -42,18 +42,16 @@ class Delta:
 
 
 class _LogProbs:
-    """A logits processor that changes nothing, and keeps each row until its token is chosen."""
+    """A logits processor that changes nothing, and keeps the row until its token is chosen."""
 
-    def __init__(self, vocabulary: Vocabulary, prompt_length: int, top: int) -> None:
-        self._vocabulary, self._prompt_length, self._top = vocabulary, prompt_length, top
-        self._rows: dict[int, NDArray[np.float32]] = {}
+    def __init__(self, vocabulary: Vocabulary, top: int) -> None:
+        self._vocabulary, self._top = vocabulary, top
 
     def __call__(self, ids: list[int], logits: NDArray[np.float32]) -> None:
-        self._rows[len(ids) - self._prompt_length] = logits.copy()
+        self._row = logits.copy()
 
     def of(self, step: GenerationStepResult) -> TokenLogProb:
-        row = self._rows.pop(step.step)
-        log_softmax(row[None])
+        row = log_softmax(self._row)
         top = min(self._top, len(row))
         best = np.argpartition(row, -top)[-top:].tolist() if top else []
         best.sort(key=lambda id_: (-row[id_], id_))
@@ -108,7 +106,7 @@ async def deltas(
 
     loop, news, log_probs = asyncio.get_running_loop(), asyncio.Event(), None
     if top_log_probs is not None:
-        log_probs = _LogProbs(model.engine.checkpoint.vocabulary, len(prompt), top_log_probs)
+        log_probs = _LogProbs(model.engine.checkpoint.vocabulary, top_log_probs)
         options["logits_processors"] = [log_probs, *options.get("logits_processors", ())]
     inbox = _Inbox(log_probs)
     options |= {"asynchronous": True, "include_prompt_in_result": False, "callback": inbox.put}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, overload
 
 from tolka._api.generator import Generator
+from tolka._lazy import cached_property
 from tolka.text._chat import Message, chat_tokens
 from tolka.text._deltas import Delta, deltas
 from tolka.text._model import Candidate, TextModel, TextScore, as_list
@@ -20,7 +20,7 @@ MAX_TOKENS = 512
 class TextGenerator(TextModel[Generator]):
     """Every method that writes text takes the options of `candidates`."""
 
-    model_class = Generator
+    _model_class = Generator
 
     @overload
     def generate(self, prompt: str, **options: Any) -> str: ...
@@ -76,7 +76,8 @@ class TextGenerator(TextModel[Generator]):
         """
         if isinstance(prompt, str):
             raise TypeError("deltas takes tokens, such as those of prompt_tokens or chat_tokens")
-        if options.get("num_hypotheses", 1) != 1 or (top_log_probs or 0) < 0:
+        several = options.get("num_hypotheses", 1) != 1 or options.get("return_alternatives")
+        if several or (top_log_probs or 0) < 0:
             raise ValueError("deltas writes one hypothesis, and top_log_probs cannot be negative")
         options = self._defaults.resolve(options, streaming=True)
         options |= self._lengths(prompt, max_tokens, min_tokens)

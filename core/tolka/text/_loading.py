@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 from tolka.engine import read_checkpoint
 from tolka.errors import ModelError
 from tolka.plugin import registry
+from tolka.text._encoder import TextEncoder
 from tolka.text._generator import TextGenerator
 from tolka.text._translator import TextTranslator
-from tolka.text.encoding import TextEncoder
 
 
 def load(

@@ -44,7 +44,7 @@ class TextScore:
 class TextModel(Generic[M]):
     """A model of the token API, as `model`, with its `tokenizer`."""
 
-    model_class: ClassVar[type[Any]]
+    _model_class: ClassVar[type[Any]]
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class TextModel(Generic[M]):
     ) -> None:
         self.checkpoint = checkpoint
         self.tokenizer = load_tokenizer(checkpoint, tokenizer)
-        self.model: M = self.model_class(checkpoint, **options)
+        self.model: M = self._model_class(checkpoint, **options)
 
     def __repr__(self) -> str:
         where = f"{self.model.backend}, {self.model.compute_type}"

@@ -17,7 +17,7 @@ Options = Mapping[str, Any]
 def candidate(text: TextStream, tokens: list[str], score: float, options: Options) -> Candidate:
     """`tokens` includes the end token, if the model wrote one."""
     ended = not tokens or tokens[-1] in options["end_token"]
-    whole = text.whole(tokens[:-1] if ended else tokens)
+    whole = text._whole(tokens[:-1] if ended else tokens)
     return Candidate(whole, score, truncated=not (ended or text.stopped))
 
 

@@ -32,17 +32,12 @@ def read_pipeline(files: ModelFiles, settings: Settings, *, has_encoder: bool) -
     return _through_transformers(files, settings)
 
 
-def _lines(files: ModelFiles, name: str) -> list[str]:
-    lines = files.read(name).decode("utf-8-sig").removesuffix("\n").split("\n")
-    return [line.removesuffix("\r") for line in lines]
-
-
 def _byte_pairs(files: ModelFiles, settings: Settings, has_encoder: bool) -> Any:
     """None unless the vocabulary was made with the usual byte-level rule for splitting words."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
     ids = files.read_json("vocab.json")
-    lines = [line for line in _lines(files, "merges.txt") if not line.startswith("#version")]
+    lines = [line for line in files.read_lines("merges.txt") if not line.startswith("#version")]
     merges = [(line.split(" ")[0], line.split(" ")[1]) for line in lines if line]
     splitter, joiner = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     sample = [joiner.decode(list(pair)) for pair in merges[:: 1 + len(merges) // 1000]]
@@ -66,7 +61,7 @@ def _byte_pairs(files: ModelFiles, settings: Settings, has_encoder: bool) -> Any
 def _word_pieces(files: ModelFiles, settings: Settings) -> Any:
     from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-    ids = {token: index for index, token in enumerate(_lines(files, "vocab.txt"))}
+    ids = {token: index for index, token in enumerate(files.read_lines("vocab.txt"))}
     kinds = ("unk", "sep", "cls", "pad", "mask")
     specials = [settings.get(f"{kind}_token", f"[{kind.upper()}]") for kind in kinds]
     unknown, separator, start = specials[:3]

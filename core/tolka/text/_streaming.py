@@ -57,7 +57,7 @@ class TextStream:
         if text := self.finish():
             yield text
 
-    def whole(self, tokens: Sequence[str]) -> str:
+    def _whole(self, tokens: Sequence[str]) -> str:
         """What `read` gives, in one piece, and without its cost where that changes nothing."""
         self._pending = list(tokens)
         text, self._pending = self._pending_text(), []
@@ -84,7 +84,8 @@ class TextStream:
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""
             return text[: min(found)]
-        sizes = (n for stop in self._stops for n in range(len(stop)) if text.endswith(stop[:n]))
+        starts = (stop[:n] for stop in self._stops for n in range(min(len(stop), len(text) + 1)))
+        sizes = map(len, filter(text.endswith, starts))
         cut = len(text) - max(sizes, default=0)
         self._held = text[cut:]
         return text[:cut]

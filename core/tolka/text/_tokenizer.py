@@ -7,14 +7,16 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from tolka._lazy import cached_property
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 
-# Put inside a special token's spelling so that `parse` passes it by. No user's text can hold it.
+# Follows each character of a special token that `parse` is to pass by. No user's text can hold it.
 _ESCAPE = f"\ufdd0{secrets.randbits(96)}"
+# A chat template may have passed it through `repr` or JSON.
+_ANY_ESCAPE = re.compile(f"(?:\ufdd0|\\\\+ufdd0){_ESCAPE[1:]}")
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
 # Byte-level tokens spell printable Latin-1 as itself, and the other bytes from U+0100 on.
 _UNPRINTABLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
@@ -116,7 +118,7 @@ class Tokenizer(ABC):
                 texts[index] = texts[index].rstrip()
             if self._specials[mark].strips_right:
                 texts[index + 1] = texts[index + 1].lstrip()
-        runs = self._runs([text.replace(_ESCAPE, "") for text in texts])
+        runs = self._runs([_ANY_ESCAPE.sub("", text) for text in texts])
         tokens: list[str] = []
         for run, ending in zip(runs, [*([mark] for mark in marks), []], strict=True):
             tokens += [spelled for token in run for spelled in self._spell(token)] + ending
@@ -132,7 +134,7 @@ class Tokenizer(ABC):
         def escaped(match: re.Match[str]) -> str:
             if only_hidden and not self._specials[match[0]].hidden:
                 return match[0]
-            return _ESCAPE.join(match[0])
+            return _ESCAPE.join(match[0]) + _ESCAPE
 
         return self._pattern.sub(escaped, text)
 
@@ -141,6 +143,9 @@ class Tokenizer(ABC):
         return self._join([token for token in tokens if token not in self._hidden])
 
     def decode(self, ids: Iterable[int]) -> str:
+        ids, size = list(ids), len(self.vocabulary)
+        if strays := [id_ for id_ in ids if not 0 <= id_ < size]:
+            raise ValueError(f"Token id {strays[0]} is outside the vocabulary (size {size})")
         return self.detokenize(self.vocabulary.to_tokens(ids))
 
     def token_bytes(self, token: str) -> bytes:
@@ -204,7 +209,7 @@ class Tokenizer(ABC):
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         longest_first = sorted(self._specials, key=len, reverse=True)
-        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})(?!{_ESCAPE})")
 
 
 def _check_text(text: object) -> None:

@@ -9,14 +9,13 @@ from typing import Any
 
 from tolka.checkpoint import Checkpoint
 from tolka.errors import ModelError
-from tolka.files import ModelFiles, locate
+from tolka.files import TOKENIZER_FILES, ModelFiles, locate
 from tolka.text._bpe_codes import CodesTokenizer
 from tolka.text._libraries import PipelineTokenizer, SentencePieceTokenizer
 from tolka.text._pipelines import read_pipeline
 from tolka.text._tokenizer import Tokenizer
 from tolka.vocabulary import Vocabulary
 
-_PATTERNS = ("*.json", "*.jinja", "*.model", "*.spm", "*.bpe", "merges.txt", "vocab.txt")
 _FRAMED = ("source.spm", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 # Toolkits that use these names give their models the bare pieces.
 _BARE = ("sentencepiece.model", "spm.model")
@@ -27,7 +26,7 @@ def load_tokenizer(
     checkpoint: Checkpoint, location: str | os.PathLike[str] | None = None
 ) -> Tokenizer:
     """The tokenizer beside a model, or the one in the folder or `owner/name` at `location`."""
-    files = checkpoint.files if location is None else locate(location, _PATTERNS)
+    files = checkpoint.files if location is None else locate(location, TOKENIZER_FILES)
     source = (checkpoint.source_vocabularies or [checkpoint.vocabulary])[0]
     target = checkpoint.vocabulary
     settings = _settings(files)
@@ -39,7 +38,10 @@ def load_tokenizer(
         def side(name: str, vocabulary: Vocabulary) -> Tokenizer:
             processor = _sentencepiece(files, name)
             sample = processor.id_to_piece(list(range(min(len(processor), 2000))))
-            _check_fit(checkpoint, files, sample, vocabulary, 0.5)
+            # Where a file of its own lists the vocabulary, that may join two models' pieces.
+            is_sole = checkpoint.config.get("model_type") and not files.has("vocab.json")
+            too_small = is_sole and _is_too_small(len(processor), vocabulary)
+            _check_fit(checkpoint, files, [] if too_small else sample, vocabulary, 0.5)
             return SentencePieceTokenizer(processor, files, vocabulary, settings, named, frame)
 
         tokenizer = side(model_file, source)
@@ -54,8 +56,7 @@ def load_tokenizer(
     pipeline = read_pipeline(files, settings, has_encoder=bool(checkpoint.spec.encoder))
     size = pipeline.get_vocab_size(with_added_tokens=False)
     sample = [pipeline.id_to_token(i) for i in range(0, size, 1 + size // 500)]
-    # Models have some spare rows, but not as many as they have tokens.
-    too_small = 2 * pipeline.get_vocab_size() < len(source)
+    too_small = _is_too_small(pipeline.get_vocab_size(), source)
     _check_fit(checkpoint, files, [] if too_small else sample, source, 0.98)
     tokenizer = PipelineTokenizer(pipeline, files, source, settings, named)
     if target is not source:
@@ -120,6 +121,11 @@ def _sentencepiece(files: ModelFiles, name: str) -> Any:
     except (RuntimeError, ValueError, OSError):
         raise files.damaged(name, "it is not a SentencePiece model") from None
     return processor
+
+
+def _is_too_small(size: int, vocabulary: Vocabulary) -> bool:
+    """Models have some spare rows, but not as many as another model's tokenizer leaves."""
+    return len(vocabulary) - size > min(len(vocabulary) // 2, max(4096, len(vocabulary) // 10))
 
 
 def _check_fit(

@@ -6,12 +6,12 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import Any, overload
 
 from tolka._api.translator import Translator
+from tolka._lazy import cached_property
 from tolka.checkpoint import TranslationPrompt
 from tolka.text import _sentences
 from tolka.text._model import Candidate, TextModel, TextScore, as_list
@@ -30,7 +30,7 @@ _log = logging.getLogger("tolka")
 class TextTranslator(TextModel[Translator]):
     """Every method that writes text takes the options of `candidates`."""
 
-    model_class = Translator
+    _model_class = Translator
 
     @overload
     def translate(
@@ -152,11 +152,12 @@ class TextTranslator(TextModel[Translator]):
         """The output for a whole input in pieces, as it is written, without beam search."""
         languages = self._languages(source, target) if source or target else TranslationPrompt()
         forced = self._forced(languages)
+        shown = self._shown(forced)
         options = self._defaults.resolve(options, streaming=True)
-        options |= self._lengths(max_tokens, min_tokens, len(forced))
+        options |= self._lengths(max_tokens, min_tokens, shown)
         tokens = self._whole(prompt, languages, special_tokens)
         steps = self.model.generate_tokens(tokens, forced or None, **options)
-        return pieces(TextStream(self.tokenizer.target, (), stop), steps, options, len(forced))
+        return pieces(TextStream(self.tokenizer.target, (), stop), steps, options, shown)
 
     def score(
         self,
@@ -178,8 +179,7 @@ class TextTranslator(TextModel[Translator]):
             [self._whole(text, prompt) for text in texts],
             [forced + self._target_tokens(text) for text in translations],
             max_input_length=0,
-            # Without a start token of its own, the decoder takes the first forced one for it.
-            offset=max(len(forced) - (self.checkpoint.decoder_start is None), 0),
+            offset=self._shown(forced),
             **{"max_batch_size": _BATCH_SIZE, **options},
         )
         return [TextScore(result.tokens, result.log_probs) for result in results]
@@ -203,6 +203,10 @@ class TextTranslator(TextModel[Translator]):
 
     def _forced(self, prompt: TranslationPrompt) -> list[str]:
         return list(prompt.target_prefix or self._defaults.forced_start)
+
+    def _shown(self, forced: Sequence[str]) -> int:
+        """How many begin the output. A decoder without a start token takes the first for one."""
+        return max(len(forced) - (self.checkpoint.decoder_start is None), 0)
 
     def _target_tokens(self, text: str) -> list[str]:
         return self.tokenizer.target.tokenize(text, add_special_tokens=False) if text else []
@@ -284,30 +288,28 @@ class TextTranslator(TextModel[Translator]):
         forced, stop, tokenizer = self._forced(prompt), as_list(stop), self.tokenizer.target
         options = {"beam_size": 2, "max_batch_size": _BATCH_SIZE} | self._defaults.resolve(options)
         starts = [forced + self._target_tokens(prefix) for prefix in prefixes]
+        shown = self._shown(forced)
+        if forced and options.get("prefix_bias_beta"):
+            raise ValueError(
+                "prefix_bias_beta would leave the target language to chance, because "
+                f"'{self.checkpoint.files.label}' needs {' '.join(forced)} forced. Leave it out."
+            )
         results = self.model.translate_batch(
             sources,
             starts if any(starts) else None,
             return_scores=True,
             return_end_token=True,
             callback=stopper(tokenizer, [()] * len(sources), stop, options),
-            **self._lengths(max_tokens, min_tokens, len(forced)),
+            **self._lengths(max_tokens, min_tokens, shown),
             **options,
         )
         return [
             [
-                candidate(TextStream(tokenizer, (), stop), _after(forced, tokens), score, options)
+                candidate(TextStream(tokenizer, (), stop), tokens[shown:], score, options)
                 for tokens, score in zip(result.hypotheses, result.scores, strict=True)
             ]
             for result in results
         ]
-
-
-def _after(forced: list[str], tokens: list[str]) -> list[str]:
-    """The first forced token is missing from the output if it was the decoder's start."""
-    for shown in (forced, forced[1:]):
-        if tokens[: len(shown)] == shown:
-            return tokens[len(shown) :]
-    return tokens
 
 
 def _merge(sentences: Sequence[Sequence[Candidate]]) -> list[Candidate]:

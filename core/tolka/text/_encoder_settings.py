@@ -9,8 +9,8 @@ import numpy as np
 
 from tolka.checkpoint import Checkpoint
 from tolka.errors import ModelError
-from tolka.text.encoding_readout import Floats
-from tolka.text.encoding_results import sigmoid
+from tolka.text._encoder_readout import Floats
+from tolka.text._encoder_results import sigmoid
 
 T = TypeVar("T")
 _MODEL_FILE = "config_sentence_transformers.json"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka._api.encoder import ROWS_PER_RUN
+from tolka._api.encoder import ROWS_PER_RUN, TOKEN_TYPES
+from tolka._api.iterables import chunks
 from tolka.decoding import Forward
 from tolka.engine import Engine, Runner, check_sequence, non_finite_result, pack_sequences, wait
 from tolka.spec.readout import Pooling
@@ -25,7 +26,6 @@ POOLINGS: Mapping[str, Callable[[Floats, int], Any]] = {
     "root_mean": lambda rows, skip: rows[skip:].sum(axis=0) / (len(rows) - skip) ** 0.5,
     "weighted_mean": lambda rows, skip: np.average(rows[skip:], 0, range(skip + 1, len(rows) + 1)),
 }
-_TOKEN_TYPES = "features.0"
 _Inputs = Mapping[str, Sequence[int]]
 
 
@@ -53,7 +53,8 @@ class Reading:
         """
         futures: list[Future[list[Floats]]] = []
         try:
-            for group in _groups(self._inputs(*sequence) for sequence in sequences):
+            inputs = (self._inputs(*sequence) for sequence in sequences)
+            for group in chunks(inputs, ROWS_PER_RUN, lambda each: len(each["ids"])):
                 job = partial(self._encode, group)
                 if "decoder" in self.engine.programs:
                     job = partial(self._finish, self._decode(group))
@@ -69,10 +70,10 @@ class Reading:
             raise ValueError("A text has no tokens, and this model cannot read an empty one")
         program = self.engine.programs.get("encoder") or self.engine.programs["decoder"]
         inputs = {"ids": ids}
-        if _TOKEN_TYPES in program.inputs:
+        if TOKEN_TYPES in program.inputs:
             # A model with one type was trained without them, whatever its tokenizer gives.
-            has_types = program.inputs[_TOKEN_TYPES].limit != 1
-            inputs[_TOKEN_TYPES] = types if has_types else [0] * len(ids)
+            has_types = program.inputs[TOKEN_TYPES].limit != 1
+            inputs[TOKEN_TYPES] = types if has_types else [0] * len(ids)
         check_sequence(program, inputs, len(ids))
         return inputs
 
@@ -115,14 +116,3 @@ class Reading:
     def _pooled(self, rows: Floats) -> Floats:
         skip = min(self.skip, len(rows) - 1)
         return np.concatenate([POOLINGS[mode](rows, skip) for mode in self.pooling])[None]
-
-
-def _groups(sequences: Iterable[_Inputs]) -> Iterator[list[_Inputs]]:
-    group, rows = [], 0
-    for sequence in sequences:
-        group.append(sequence)
-        if (rows := rows + len(sequence["ids"])) >= ROWS_PER_RUN:
-            yield group
-            group, rows = [], 0
-    if group:
-        yield group

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import islice
+from numbers import Integral
 from typing import Any, ClassVar, overload
 
 import numpy as np
@@ -13,15 +13,17 @@ import numpy as np
 from tolka._api.encoder import Encoder
 from tolka._api.generator import Generator
 from tolka._api.translator import Translator
+from tolka._lazy import cached_property
 from tolka.checkpoint import Checkpoint
 from tolka.engine import Model
+from tolka.errors import ModelError
 from tolka.spec.readout import Pooling, Readout
+from tolka.text._encoder_inputs import truncated, windows
+from tolka.text._encoder_readout import POOLINGS, Floats, Reading
+from tolka.text._encoder_results import Label, Ranked, sigmoid, softmax, spans
+from tolka.text._encoder_settings import EncodingSettings, unit_length
 from tolka.text._model import TextModel, as_list
 from tolka.text._tokenizer import Encoding
-from tolka.text.encoding_inputs import truncated, windows
-from tolka.text.encoding_readout import POOLINGS, Floats, Reading
-from tolka.text.encoding_results import Label, Ranked, sigmoid, softmax, spans
-from tolka.text.encoding_settings import EncodingSettings, unit_length
 
 _MAX_TOKENS = 8192
 """For a model whose files state no limit."""
@@ -40,7 +42,7 @@ class TextEncoder(TextModel[Model]):
     A longer input is cut with a warning, or is an error with `truncate=False`.
     """
 
-    model_class: ClassVar[Any] = staticmethod(_token_model)
+    _model_class: ClassVar[Any] = staticmethod(_token_model)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -169,6 +171,11 @@ class TextEncoder(TextModel[Model]):
             raise self._cannot("has a pooling of its own. Leave pooling out")
         if pooling is not None and pooling not in POOLINGS:
             raise ValueError(f"pooling must be one of {', '.join(POOLINGS)}, not {pooling!r}")
+        if pooling is None and not spec.embedder and self.checkpoint.files.has("modules.json"):
+            raise ModelError(
+                f"The modules.json of '{self.checkpoint.files.label}' gives no pooling, or its "
+                "subfolders, such as 1_Pooling, are missing. Copy them, or give pooling=."
+            )
         return spec.embedder or Readout((pooling or "mean",))
 
     def _classifier(self) -> Readout:
@@ -244,7 +251,7 @@ class TextEncoder(TextModel[Model]):
 
 
 def _checked(name: str, count: int | None, most: int | None = None) -> int | None:
-    if count is not None and not (isinstance(count, int) and 1 <= count <= (most or count)):
+    if count is not None and not (isinstance(count, Integral) and 1 <= count <= (most or count)):
         bounds = f"from 1 to {most} for this model" if most else "of at least 1"
         raise ValueError(f"{name} must be an integer {bounds}, not {count!r}")
     return count

@@ -9,8 +9,8 @@ from statistics import fmean
 
 import numpy as np
 
+from tolka.text._encoder_readout import Floats
 from tolka.text._tokenizer import Encoding
-from tolka.text.encoding_readout import Floats
 
 _OUTSIDE = "O"
 # The marks of the BIO, BIOES and BILOU schemes, as in `B-PER`.
