@@ -1,0 +1,36 @@
+// Preparing many rows, as a pass of its own.
+#include "rows.h"
+
+namespace tolka {
+namespace {
+
+constexpr int THREADS = 256;
+
+template <tolka_encoding FORM>
+KERNEL(THREADS)
+prepare(Product product, int team_size, PreparedRows rows) {
+  Team team = {team_size, dynamic_shared()};
+  int64_t row = (int64_t(blockIdx.x) * THREADS + threadIdx.x) / team_size;
+  bool has_row = row < product.rows();
+  RowPreparer<FORM> preparer(product, team, has_row ? product.source(int(row)) : nullptr);
+  float scale = preparer.write(rows.data + row * rows.pitch);
+  if (has_row && team.rank() == 0) rows.scales[row] = scale;
+}
+
+}  // namespace
+
+tolka_status prepare_rows(tolka_session &session, const Product &product, tolka_encoding form,
+                          PreparedRows *rows) {
+  rows->pitch = prepared_bytes(form, product.shape.depth);
+  TRY(session.scratch.allocate(product.rows() * rows->pitch, &rows->data));
+  TRY(session.scratch.allocate(product.rows(), &rows->scales));
+  return with_encoding(form, [&](auto constant) {
+    constexpr tolka_encoding FORM = decltype(constant)::value;
+    int team = WARP;
+    while (team < THREADS && team * RowPreparer<FORM>::HELD * QUAD < product.shape.depth) team *= 2;
+    return launch(session, prepare<FORM>, divide_up(product.rows(), THREADS / team), THREADS,
+                  Team::SHARED_BYTES, product, team, *rows);
+  });
+}
+
+}  // namespace tolka
