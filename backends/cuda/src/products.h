@@ -1,0 +1,34 @@
+// What products/ provides: weights, and the ops that read packed ones.
+//
+// The session's device is current in all of these. The ops get operands whose shapes and indices
+// are checked, and at least one row of capacity. They only queue work on the session's stream,
+// and what they queue depends on their arguments alone, since a graph may capture it. The same
+// call has always run once before it is captured.
+#pragma once
+
+#include "session.h"
+#include "view.h"
+
+namespace tolka {
+
+// Whether the vendor's library for large products can be loaded.
+bool has_blas();
+
+// The new weight belongs to `session.model->weights`.
+tolka_status create_weight(tolka_session &session, const tolka_weight_layout &layout,
+                           tolka_weight **weight);
+// The caller waits for the stream afterwards.
+tolka_status write_weight(tolka_session &session, tolka_weight &weight, const tolka_block &block);
+
+tolka_status launch_embed(tolka_session &session, const tolka_embed &op, Floats output, Ints ids,
+                          Ints keep);
+tolka_status launch_linear(tolka_session &session, const tolka_linear &op, Floats output, Floats x,
+                           Floats residual);
+tolka_status launch_experts(tolka_session &session, const tolka_experts &op, Floats output,
+                            Floats x, Floats routing);
+
+// What products/ needs of the other ops.
+tolka_status launch_norm(tolka_session &session, const tolka_normalization &norm, Floats output,
+                         Floats x);
+
+}  // namespace tolka

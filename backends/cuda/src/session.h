@@ -1,0 +1,63 @@
+// One worker's stream, working memory and caches.
+#pragma once
+
+#include "model.h"
+
+namespace tolka {
+
+// A slot is `width` consecutive numbers. Pages never move, so growing a cache copies nothing.
+struct Cache {
+  int32_t width = 0;
+  tolka_encoding encoding = TOLKA_FLOAT32;
+  std::vector<char *> pages;
+
+  int32_t item_bytes() const { return encoding == TOLKA_FLOAT32 ? 4 : 2; }
+};
+
+// State that one part of the library keeps for as long as a session lives.
+struct Attachment {
+  virtual ~Attachment() = default;
+};
+
+constexpr int COUNTERS = 1 << 16;
+
+}  // namespace tolka
+
+struct tolka_session {
+  ~tolka_session();
+
+  tolka_model *model = nullptr;  // It may be destroyed first, so destructors must not use it.
+  int32_t device_index = 0;
+  GPU(Stream_t) stream = nullptr;
+
+  // For the op that is being launched. It is rewound before the next one.
+  tolka::Heap scratch;
+  // COUNTERS zeros on the device, for `is_last_block`. A kernel must leave them so.
+  unsigned *counters = nullptr;
+  std::unique_ptr<tolka::Attachment> products, collective;
+
+  tolka::Heap lasting;  // Freed with the session.
+  std::vector<tolka::Cache> caches;
+  tolka::Buffer arena, staging{tolka::Buffer::PINNED};
+  // Rises whenever memory that a graph may name is freed.
+  int64_t generation = 0;
+
+  // Free the memory that holds nothing between runs.
+  void release_working_memory();
+};
+
+namespace tolka {
+
+// Queue a kernel on the session's stream. An empty grid does nothing.
+template <class... Parameters>
+tolka_status launch(tolka_session &session, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                    size_t shared_bytes, std::common_type_t<Parameters>... arguments) {
+  if (!grid.x || !grid.y || !grid.z) return TOLKA_OK;
+  return status_of(start_kernel(kernel, grid, block, shared_bytes, session.stream, arguments...));
+}
+
+tolka_status create_session(tolka_model &model, tolka_session **session);
+tolka_status reserve_cache(tolka_session &session, int32_t number, int32_t width,
+                           tolka_encoding encoding, int32_t pages);
+
+}  // namespace tolka
