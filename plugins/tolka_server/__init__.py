@@ -10,10 +10,11 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from tolka.plugin import Register, hookimpl
-from tolka_server._limits import Limits
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
+
+    from tolka_server._limits import Limits
 
 __all__ = ["Limits", "create_app"]
 
@@ -38,9 +39,17 @@ def create_app(
     if api_key is not None and not api_key.strip():
         raise ValueError("The API key is empty. Give one, or leave it out to serve without a key.")
     from tolka_server._app import build
+    from tolka_server._limits import Limits
     from tolka_server._service import Service
 
     return build(Service(models, limits or Limits(), model_options), api_key)
+
+
+def __getattr__(name: str) -> Any:
+    """Every start of Tolka imports this module, so even `Limits` waits for its first use."""
+    if name != "Limits":
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return pkgutil.resolve_name(f"{__name__}._limits:Limits")
 
 
 @hookimpl

@@ -17,6 +17,7 @@ from tolka_server._requests import ErrorReply
 from tolka_server._service import Service, service_of
 
 router = APIRouter()
+ROUTERS = (_generation.router, _texts.router, _speech.router, router)
 
 
 @router.get("/health")
@@ -56,7 +57,7 @@ def build(service: Service, api_key: str | None) -> FastAPI:
     )
     app.state.service = service
     paths = set()
-    for each in (_generation.router, _texts.router, _speech.router, router):
+    for each in ROUTERS:
         app.include_router(each)
         paths |= {route.path for route in each.routes if isinstance(route, APIRoute)}
     for kind in (HTTPException, RequestValidationError, ValueError, Exception):

@@ -12,8 +12,7 @@ from tolka.program import Activation, Builder, Program, Value
 from tolka.spec import Stack
 from tolka.spec.audio import Adapter, AudioEncoder, ConformerLayer, Convolution
 from tolka.weights import Weight
-from tolka_models.transformer import Blocks, Transformer
-from tolka_models.transformer.attention import score_scale
+from tolka_models.transformer import Blocks, Transformer, score_scale
 
 
 def alignment_output(layer: int, head: int) -> str:
@@ -109,9 +108,11 @@ class AudioBlocks(Blocks):
 def _taps_first(weight: Weight) -> Weight:
     """From [outputs, channels, taps] to the order in which `gather` lays out a patch."""
     outputs, channels, taps = weight.shape
-    return weight.rearranged(
+    matrix = weight.rearranged(
         (outputs, taps * channels), lambda values: values.transpose(0, 2, 1).reshape(outputs, -1)
     )
+    matrix.fingerprint = weight.fingerprint and f"taps first {weight.shape} of {weight.fingerprint}"
+    return matrix
 
 
 class AudioTransformer(Transformer):

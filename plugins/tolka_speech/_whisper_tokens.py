@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any
 
@@ -21,11 +22,11 @@ class WhisperTokens:
 
         def special(*names: str) -> int:
             for name in names:
-                if (found := stored.find(name)) is not None:
-                    return found
+                with suppress(ValueError):  # `find` would index every token, for these few.
+                    return stored.tokens.index(name)
             raise ModelError(
                 f"Cannot load the vocabulary of '{self._files.label}': it lacks Whisper's token "
-                f"{names[0]}. Check that the tokenizer's files come from the same model."
+                f"{names[0]}. Copy the same model's tokenizer.json into its folder."
             )
 
         self.end = special(_END)
@@ -36,7 +37,7 @@ class WhisperTokens:
         # Older tokenizers do not list the timestamps.
         times = [f"<|{i * TIMESTAMP_SECONDS:.2f}|>" for i in range(len(self.timestamps))]
         self.vocabulary = Vocabulary([*stored.tokens[: self.timestamps.start], *times], unk=_END)
-        self.is_multilingual = "" in stored
+        self.is_multilingual = "" in stored.tokens
         # Four tokens for tasks lie between the languages and the one for no speech.
         self.language_slots = range(self.start + 1, self.no_speech - 4)
 

@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 from tolka import StorageView
 from tolka_speech._model import SpeechModel, as_batch, invalid_shape
 
-__all__ = ["Wav2Vec2", "Wav2Vec2Bert"]
-
 
 class _FrameModel(SpeechModel):
     def encode(self, features: StorageView | ArrayLike, to_cpu: bool = False) -> StorageView:

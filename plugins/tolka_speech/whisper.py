@@ -33,13 +33,6 @@ from tolka_speech._model import SpeechModel, as_batch, invalid_shape
 from tolka_speech._whisper_tasks import Aligning, AtStep, TimestampRules
 from tolka_speech._whisper_tokens import WhisperTokens, is_list
 
-__all__ = [
-    "Whisper",
-    "WhisperAlignmentResult",
-    "WhisperGenerationResult",
-    "WhisperGenerationResultAsync",
-]
-
 _MAX_FILTER_WIDTH = 129
 _encoded: WeakSet[StorageView] = WeakSet()
 """The results of `encode`. One with `n_mels` frames has the shape of a spectrogram."""
