@@ -47,6 +47,8 @@ tolka_status Heap::allocate_bytes(size_t bytes, void **result) {
   *result = slabs_[slab].data() + used;
   current_ = slab;
   used_ = used + bytes;
+  handed_out_ += bytes;
+  peak_ = most(peak_, handed_out_);
   return TOLKA_OK;
 }
 
@@ -82,7 +84,17 @@ tolka_status Heap::move_back(Relocation *relocation) {
 
 void Heap::release() {
   slabs_.clear();
-  current_ = used_ = size_ = 0;
+  size_ = peak_ = 0;
+  rewind();
+}
+
+tolka_status Heap::consolidate() {
+  size_t peak = peak_;
+  void *all;
+  release();
+  TRY(allocate_bytes(peak, &all));
+  rewind();
+  return TOLKA_OK;
 }
 
 }  // namespace tolka

@@ -55,7 +55,8 @@ struct Relocation {
   template <class T>
   void operator()(T *&pointer) const {
     for (const Move &move : moves)
-      if (uintptr_t offset = reinterpret_cast<uintptr_t>(pointer) - move.from; offset < move.bytes) {
+      if (uintptr_t offset = reinterpret_cast<uintptr_t>(pointer) - move.from;
+          offset < move.bytes) {
         pointer = reinterpret_cast<T *>(move.to + offset);
         return;
       }
@@ -73,10 +74,12 @@ class Heap {
     return TOLKA_OK;
   }
   // Hand out the same memory again. The same requests then get the same addresses.
-  void rewind() { current_ = used_ = 0; }
+  void rewind() { current_ = used_ = handed_out_ = 0; }
   void release();
   size_t size() const { return size_; }
   bool is_fragmented() const { return slabs_.size() > 4; }
+  // Rewind, with one allocation that holds the most that was ever in use.
+  tolka_status consolidate();
 
   // Keep the contents on the host for a while. A failure changes nothing.
   tolka_status move_to_host();
@@ -97,7 +100,7 @@ class Heap {
 
   std::vector<Buffer> slabs_;
   std::vector<Parked> parked_;
-  size_t current_ = 0, used_ = 0, size_ = 0;
+  size_t current_ = 0, used_ = 0, size_ = 0, handed_out_ = 0, peak_ = 0;
 };
 
 }  // namespace tolka

@@ -2,6 +2,7 @@
 
 tolka_session::~tolka_session() {
   if (stream) (void)GPU(StreamSynchronize)(stream);
+  graphs.clear();  // First, since NCCL waits for the graphs that use it to go.
   products.reset();
   collective.reset();
   if (stream) (void)GPU(StreamDestroy)(stream);
@@ -9,9 +10,9 @@ tolka_session::~tolka_session() {
 
 void tolka_session::release_working_memory() {
   (void)GPU(StreamSynchronize)(stream);
+  graphs.clear();
   scratch.release();
   arena.release();
-  generation++;
 }
 
 namespace tolka {
@@ -39,7 +40,7 @@ tolka_status reserve_cache(tolka_session &session, int32_t number, int32_t width
   Cache &cache = session.caches[number - 1];
   REQUIRE(cache.pages.empty() || (cache.width == width && cache.encoding == encoding),
           "A cache cannot change its slots");
-  if (cache.width != width || cache.encoding != encoding) session.generation++;
+  if (cache.width != width || cache.encoding != encoding) session.graphs.clear();
   cache.width = width;
   cache.encoding = encoding;
   size_t bytes = size_t(width) * TOLKA_PAGE_SLOTS * cache.item_bytes();

@@ -1,6 +1,7 @@
 // One worker's stream, working memory and caches.
 #pragma once
 
+#include "graphs.h"
 #include "model.h"
 
 namespace tolka {
@@ -39,8 +40,7 @@ struct tolka_session {
   tolka::Heap lasting;  // Freed with the session.
   std::vector<tolka::Cache> caches;
   tolka::Buffer arena, staging{tolka::Buffer::PINNED};
-  // Rises whenever memory that a graph may name is freed.
-  int64_t generation = 0;
+  tolka::Graphs graphs;
 
   // Free the memory that holds nothing between runs.
   void release_working_memory();

@@ -9,6 +9,7 @@
 //   TOLKA_EMULATED_MEMORY_MB   of each (4096)
 //   TOLKA_EMULATED_WARP        32, or 64 for a device like AMD's, with no tensor cores
 //   TOLKA_EMULATED_CAPABILITY  90, or 75 for 64 KiB of shared memory and no bfloat16 tensor cores
+//   TOLKA_EMULATED_MULTIPROCESSORS  which launches are sized for (8)
 //   TOLKA_EMULATED_SEED        unless 0, shuffles the order of blocks, warps and lanes
 //   TOLKA_EMULATED_FAULT       2: tensor cores are wrong; 32: graphs lose a node; -1: shuffles too
 //   TOLKA_EMULATED_BLAS        the path of a mock BLAS library (none)
@@ -32,13 +33,18 @@
 #define UNROLL
 #define SHARED(type, name)        \
   static char name##_declaration; \
-  auto &name = *static_cast<tolka::Same<type> *>(emulator::shared(&name##_declaration, sizeof(type)))
+  auto &name =                    \
+      *static_cast<tolka::Same<type> *>(emulator::shared(&name##_declaration, sizeof(type)))
 #define TOLKA_TENSOR_CORES 1
 
-#define EMULATED_VECTORS(name, T)                                    \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                 \
-  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };           \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }         \
+#define EMULATED_VECTORS(name, T)                            \
+  struct alignas(2 * sizeof(T)) name##2 {                    \
+    T x, y;                                                  \
+  };                                                         \
+  struct alignas(4 * sizeof(T)) name##4 {                    \
+    T x, y, z, w;                                            \
+  };                                                         \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 EMULATED_VECTORS(float, float)
 EMULATED_VECTORS(int, int)
@@ -92,8 +98,8 @@ inline int __popc(uint32_t x) { return __builtin_popcount(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(int(x)); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 
-#define EMULATED_ATOMICS(T)                                                       \
-  inline T atomicAdd(T *to, T x) { return emulator::update<T>(to, *to + x); }     \
+#define EMULATED_ATOMICS(T)                                                   \
+  inline T atomicAdd(T *to, T x) { return emulator::update<T>(to, *to + x); } \
   inline T atomicExch(T *to, T x) { return emulator::update<T>(to, x); }
 EMULATED_ATOMICS(int)
 EMULATED_ATOMICS(unsigned)
@@ -108,6 +114,7 @@ namespace tolka {
 
 constexpr const char *PLATFORM = "CUDA", *VENDOR = "NVIDIA";
 constexpr const char *COLLECTIVE_LIBRARY = "libemulated_collectives.so";
+constexpr const char *COLLECTIVE_PACKAGE = "the mock library";
 constexpr int OLDEST_CAPABILITY = 75;
 constexpr emulatedError_t NO_MEMORY = emulatedErrorMemoryAllocation;
 constexpr emulatedError_t NO_KERNELS = emulatedErrorNoKernels;
@@ -129,7 +136,7 @@ inline emulatedError_t read_properties(int, Device *device) {
   snprintf(device->name, sizeof device->name, "Emulated GPU with warps of %d", found.warp);
   snprintf(device->architecture, sizeof device->architecture, "sm_%d", found.capability);
   device->capability = found.capability;
-  device->multiprocessors = 8;
+  device->multiprocessors = found.multiprocessors;
   device->shared_bytes = found.shared_bytes;
   device->tensor_cores = found.warp == 32;
   device->bfloat16_tensor_cores = found.warp == 32 && found.capability >= 80;

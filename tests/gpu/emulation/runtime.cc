@@ -334,8 +334,12 @@ Hardware hardware() {
   int warp = setting("TOLKA_EMULATED_WARP", 32);
   int capability = setting("TOLKA_EMULATED_CAPABILITY", 90);
   int shared_kib = warp == 64 || capability < 80 ? 64 : capability == 90 ? 227 : 99;
-  return {warp, capability, shared_kib << 10, setting("TOLKA_EMULATED_SEED", 0),
-          setting("TOLKA_EMULATED_FAULT", 0)};
+  return {warp,
+          capability,
+          shared_kib << 10,
+          setting("TOLKA_EMULATED_SEED", 0),
+          setting("TOLKA_EMULATED_FAULT", 0),
+          setting("TOLKA_EMULATED_MULTIPROCESSORS", 8)};
 }
 
 void violation(const char *what) {

@@ -71,7 +71,7 @@ emulatedError_t emulatedGraphExecDestroy(emulatedGraphExec_t executable);
 namespace emulator {
 
 struct Hardware {
-  int warp, capability, shared_bytes, seed, fault;
+  int warp, capability, shared_bytes, seed, fault, multiprocessors;
 };
 
 Hardware hardware();
@@ -88,9 +88,11 @@ void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<vo
 // For tests and mock libraries.
 #pragma GCC visibility push(default)
 extern "C" {
-// Run `function` on a copy of `bytes` at `argument`, in the stream's order, with device memory open.
+// Run `function` on a copy of `bytes` at `argument`, in the stream's order, with device memory
+// open.
 void emulator_enqueue(void *stream, void (*function)(void *), const void *argument, size_t bytes);
-// "kernels", "uploads", "downloads", "allocations", "captures", "replays", live "graphs" or "bytes".
+// "kernels", "uploads", "downloads", "allocations", "captures", "replays", live "graphs" or
+// "bytes".
 int64_t emulator_count(const char *name);
 }
 #pragma GCC visibility pop

@@ -13,6 +13,7 @@ namespace tolka {
 
 constexpr const char *PLATFORM = "ROCm", *VENDOR = "AMD";
 constexpr const char *COLLECTIVE_LIBRARY = "librccl.so.1";
+constexpr const char *COLLECTIVE_PACKAGE = "RCCL, from ROCm";
 constexpr int OLDEST_CAPABILITY = 0;
 constexpr hipError_t NO_MEMORY = hipErrorOutOfMemory;
 constexpr hipError_t NO_KERNELS = hipErrorNoBinaryForGpu;

@@ -19,6 +19,7 @@ namespace tolka {
 
 constexpr const char *PLATFORM = "CUDA", *VENDOR = "NVIDIA";
 constexpr const char *COLLECTIVE_LIBRARY = "libnccl.so.2";
+constexpr const char *COLLECTIVE_PACKAGE = "NCCL, as with pip install nvidia-nccl-cu13";
 constexpr int OLDEST_CAPABILITY = 75;
 constexpr cudaError_t NO_MEMORY = cudaErrorMemoryAllocation;
 constexpr cudaError_t NO_KERNELS = cudaErrorNoKernelImageForDevice;
@@ -169,9 +170,9 @@ DEVICE uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
 template <class T>
 DEVICE void mma_16x8x16(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
-#define TOLKA_MMA(type)                                                      \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type        \
-               ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"  \
+#define TOLKA_MMA(type)                                                     \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+               ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (IS_HALF<T>)
@@ -191,7 +192,8 @@ DEVICE void mma_16x8x16(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, u
 #endif
 }
 
-// The same for signed bytes: a register holds depths 4t to 4t + 3, and the second ones are 16 deeper.
+// The same for signed bytes: a register holds depths 4t to 4t + 3, and the second ones are 16
+// deeper.
 DEVICE void mma_16x8x32(int32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
   asm volatile(

@@ -1,0 +1,189 @@
+#include "operands.h"
+#include "ops/heads.h"
+#include "ops/ops.h"
+#include "step.h"
+
+namespace tolka {
+
+// Consecutive ops that are launched together.
+struct Stage {
+  int32_t first, count;
+  std::vector<HeadChain> chains;  // Or none, for a single op of another kind.
+};
+
+}  // namespace tolka
+
+struct tolka_step {
+  const tolka_program &program;
+  tolka::Run run;
+  int64_t number;  // Unlike an address, it is never used again.
+  std::vector<tolka::Stage> stages = {};
+  std::vector<int64_t> signature = {};
+  bool calls_back = false;
+};
+
+namespace tolka {
+namespace {
+
+#define FOR_SINGLE_OPS(DO)                         \
+  DO(EMBED, embed)                                 \
+  DO(LINEAR, linear)                               \
+  DO(NORM, norm)                                   \
+  DO(ACTIVATE, activate)                           \
+  DO(ADD, add)                                     \
+  DO(MULTIPLY, multiply)                           \
+  DO(CONCATENATE, concatenate)                     \
+  DO(GATHER, gather)                               \
+  DO(SINUSOID, sinusoid)                           \
+  DO(ATTENTION, attention)                         \
+  DO(ALIGNMENT, alignment)                         \
+  DO(DEPTHWISE_CONVOLUTION, depthwise_convolution) \
+  DO(EXPERTS, experts)                             \
+  DO(CALLBACK, callback)                           \
+  DO(SELECT, select)                               \
+  DO(ALL_REDUCE, all_reduce)
+
+tolka_status check_op(Run &run, const tolka_op &op) {
+  switch (op.kind) {
+#define CHECK(KIND, name) \
+  case TOLKA_OP_##KIND: return check_##name(run, op.name);
+    FOR_SINGLE_OPS(CHECK)
+    CHECK(ROTARY, rotary)
+    CHECK(STORE, store)
+  }
+  return fail(TOLKA_INVALID_ARGUMENT, "Invalid program: there is no op %d", op.kind);
+}
+
+tolka_status queue_stage(const tolka_step &step, const Stage &stage) {
+  if (!stage.chains.empty()) return queue_head_chains(step.run, stage.chains);
+  step.run.session().scratch.rewind();
+  switch (const tolka_op &op = step.program.ops[stage.first]; op.kind) {
+#define QUEUE(KIND, name) \
+  case TOLKA_OP_##KIND: return queue_##name(step.run, op.name);
+    FOR_SINGLE_OPS(QUEUE)
+    default: return fail(TOLKA_INVALID_ARGUMENT, "Op %d has no launch of its own", op.kind);
+  }
+}
+
+tolka_status queue_stages(const tolka_step &step) {
+  for (const Stage &stage : step.stages) TRY(queue_stage(step, stage));
+  return TOLKA_OK;
+}
+
+struct Event {
+  ~Event() {
+    if (handle) (void)GPU(EventDestroy)(handle);
+  }
+  GPU(Event_t) handle = nullptr;
+};
+
+// Ops that share a launch share its time evenly.
+tolka_status time_stages(const tolka_step &step, double *seconds) {
+  GPU(Stream_t) stream = step.run.session().stream;
+  std::vector<Event> events(step.stages.size() + 1);
+  for (Event &event : events) TRY_GPU(GPU(EventCreate)(&event.handle));
+  tolka_status status = status_of(GPU(EventRecord)(events[0].handle, stream));
+  for (size_t i = 0; !status && i < step.stages.size(); i++) {
+    status = queue_stage(step, step.stages[i]);
+    if (!status) status = status_of(GPU(EventRecord)(events[i + 1].handle, stream));
+  }
+  TRY_GPU(GPU(StreamSynchronize)(stream));
+  TRY(status);
+  for (size_t i = 0; i < step.stages.size(); i++) {
+    const Stage &stage = step.stages[i];
+    float milliseconds;
+    TRY_GPU(GPU(EventElapsedTime)(&milliseconds, events[i].handle, events[i + 1].handle));
+    for (int32_t j = 0; j < stage.count; j++)
+      seconds[stage.first + j] += milliseconds / 1e3 / stage.count;
+  }
+  return TOLKA_OK;
+}
+
+tolka_status queue_or_replay(tolka_session &session, tolka_step &step) {
+  if (!session.model->allows(TOLKA_PATH_GRAPHS) || step.calls_back || !step.run.is_small())
+    return queue_stages(step);
+  step.signature.assign(1, step.number);
+  step.run.append_signature(step.signature);
+  bool was_replayed;
+  auto queue = [&] {
+    session.scratch.is_frozen = session.graphs.is_capturing();
+    tolka_status status = queue_stages(step);
+    session.scratch.is_frozen = false;
+    return status;
+  };
+  TRY(session.graphs.queue(step.signature, session.stream, queue, &was_replayed));
+  if (was_replayed) session.model->note_taken(TOLKA_PATH_GRAPHS);
+  return TOLKA_OK;
+}
+
+tolka_status execute(tolka_session &session, tolka_step &step, double *seconds) {
+  if (session.scratch.is_fragmented()) {
+    session.graphs.clear();
+    TRY(session.scratch.consolidate());
+  }
+  TRY(step.run.lay_out());
+  TRY(step.run.upload());
+  TRY(seconds ? time_stages(step, seconds) : queue_or_replay(session, step));
+  return step.run.download();
+}
+
+}  // namespace
+
+tolka_status compile_step(const tolka_program &program, tolka_step **result) {
+  static std::atomic<int64_t> steps;
+  REQUIRE(program.bound_count >= 0 && program.bound_count <= program.value_count &&
+              program.row_set_count >= 0 && program.region_count >= 0,
+          "Invalid program: its counts do not fit together");
+  for (int32_t i = 0; i < program.value_count; i++) {
+    const tolka_value &value = program.values[i];
+    bool is_placed = value.width > 0 && value.region >= 0 && value.region < program.region_count;
+    REQUIRE(value.row_set >= 0 && value.row_set < program.row_set_count &&
+                (i < program.bound_count || is_placed),
+            "Invalid program: value %d has no place", i + 1);
+  }
+  std::vector<Run::Value> values(program.value_count);
+  std::vector<int32_t> readers(program.value_count);
+  for (int32_t i = 0; i < program.op_count; i++) {
+    Operands operands = operands_of(program.ops[i]);
+    for (auto *list : {&operands.writes, &operands.reads})
+      for (tolka_operand operand : *list) {
+        if (!operand.value) continue;
+        REQUIRE(operand.value > 0 && operand.value <= program.value_count,
+                "Invalid program: there is no value %d", operand.value);
+        Run::Value &value = values[operand.value - 1];
+        (list == &operands.writes ? value.is_written : value.is_read_on_device) = true;
+        readers[operand.value - 1] += list == &operands.reads;
+      }
+  }
+  std::unique_ptr<tolka_step> step(new tolka_step{program, {program, std::move(values)}, ++steps});
+  for (int32_t i = 0; i < program.op_count; i += step->stages.back().count) {
+    Stage stage = {i, 1, {}};
+    stage.count = most(1, chain_heads(program, readers, i, &stage.chains));
+    step->stages.push_back(std::move(stage));
+    step->calls_back |= program.ops[i].kind == TOLKA_OP_CALLBACK;
+  }
+  *result = step.release();
+  return TOLKA_OK;
+}
+
+void destroy_step(tolka_step *step) { delete step; }
+
+tolka_status run_step(tolka_session &session, tolka_step &step, const tolka_buffer *buffers,
+                      double *seconds) {
+  TRY(step.run.bind(session, buffers));
+  for (int32_t i = 0; i < step.program.op_count; i++) TRY(check_op(step.run, step.program.ops[i]));
+  bool had_memory = session.arena.size() || session.scratch.size();
+  tolka_status status = execute(session, step, seconds);
+  // What earlier runs left may be of the wrong sizes. Running again is safe, since it writes the
+  // same entries, unless other ranks have gone on.
+  if (status == TOLKA_OUT_OF_MEMORY && had_memory && !session.collective) {
+    session.release_working_memory();
+    status = execute(session, step, seconds);
+  }
+  if (status == TOLKA_OUT_OF_MEMORY) session.release_working_memory();
+  // Queued work still reads the staging memory, which the next run writes.
+  if (status != TOLKA_OK) (void)GPU(StreamSynchronize)(session.stream);
+  return status;
+}
+
+}  // namespace tolka
