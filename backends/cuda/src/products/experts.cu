@@ -209,7 +209,9 @@ tolka_status launch_experts(tolka_session &session, const tolka_experts &op, Flo
 
   TRY(launch(session, route, divide_up(x.capacity, WARPS), THREADS, (experts + 4) * sizeof(int32_t),
              choices, up.cut, down.cut, session.counters));
+  TRY(align_rows(session, up.product.x));
   TRY(multiply(session, up.product, up.plan));
+  TRY(align_rows(session, down.product.x));
   TRY(multiply(session, down.product, down.plan));
   return launch(session, mix, dim3(x.capacity, least(divide_up(output.width, THREADS), 64)),
                 THREADS, 0, output, down.product.output, choices);

@@ -1,4 +1,5 @@
 // Large products by a BLAS library. int4 weights are expanded to float16 for it, one at a time.
+#include "epilogue.h"
 #include "products.h"
 #include "rows.h"
 #include "state.h"
@@ -62,13 +63,10 @@ KERNEL(THREADS) finish(Product product, RawSums sums, RawSums gate_sums, const f
   if (product.is_gated()) gates = gate_sums.load(row, column, is_int);
   if (product.residual.data)
     residuals = load_quad(product.residual.row(row), column, width, product.residual.has_vectors());
-  float scale = row_scales[row];
-  ColumnTerms terms[QUAD];
+  const QuadEpilogue epilogue(product, product.matrices, column);
+  results = epilogue.apply(product, row_scales[row], results, gates);
   UNROLL
-  for (int j = 0; j < QUAD; j++) terms[j].load(product, product.matrices, column + j);
-  UNROLL
-  for (int j = 0; j < QUAD; j++)
-    results[j] = terms[j].apply(product, scale, results[j], gates[j]) + residuals[j];
+  for (int i = 0; i < QUAD; i++) results[i] += residuals[i];
   store_quad(product.output.row(row), column, width, product.output.has_vectors(), results);
 }
 

@@ -19,15 +19,20 @@ tolka_status launch_linear(tolka_session &session, const tolka_linear &op, Float
                      {},
                      {}};
   if (op.gate) product.matrices.gate = gate.data;
-  if (op.norm.width == x.width) {
-    product.norm = {floats_of(op.norm.gain), floats_of(op.norm.bias), op.norm.epsilon, true,
+  if (op.norm.width == x.width && x.width % QUAD == 0) {
+    product.norm = {floats_of(op.norm.gain),
+                    floats_of(op.norm.bias),
+                    op.norm.epsilon,
+                    1.f / float(x.width),
+                    true,
                     op.norm.centered != 0};
   } else if (op.norm.width) {
-    // A prologue has one mean and variance for each row, and this norm has several.
-    product.x.stride = round_up(x.width, QUAD);
+    // A prologue has one mean and variance for each row, over whole quads.
+    product.x.stride = x.width;
     TRY(session.scratch.allocate(x.capacity * product.x.stride, &product.x.data));
     TRY(launch_norm(session, op.norm, product.x, x));
   }
+  TRY(align_rows(session, product.x));
   Plan plan = plan_product(*session.model, product, 1, product.rows());
   bool is_done = false;
   if (suits_library(*session.model, product, plan) && !weight.exceeds_float16 &&

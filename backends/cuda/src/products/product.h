@@ -5,7 +5,6 @@
 // - a BLAS library, between a pass that prepares the rows and one that finishes the sums.
 #pragma once
 
-#include "activation.h"
 #include "matrix.h"
 #include "session.h"
 #include "view.h"
@@ -31,7 +30,7 @@ struct Routing {
 
 struct RowNorm {
   const float *gain, *bias;
-  float epsilon;
+  float epsilon, per_column;  // The latter is 1 over the width, which is a multiple of QUAD.
   bool is_present, is_centered;
 };
 
@@ -63,26 +62,6 @@ struct Product {
   }
 };
 
-// What turns one column's sums into results.
-struct ColumnTerms {
-  float scale = 1, gate_scale = 1, bias = 0, gate_bias = 0;
-
-  DEVICE void load(const Product &product, const MatrixPair &matrices, int column) {
-    if (column >= product.shape.width) return;
-    if (matrices.weight.scales) scale = matrices.weight.scales[column];
-    if (matrices.gate.scales) gate_scale = matrices.gate.scales[column];
-    if (product.bias) bias = product.bias[column];
-    if (product.gate_bias) gate_bias = product.gate_bias[column];
-  }
-
-  // All but the residual.
-  DEVICE float apply(const Product &product, float row_scale, float sum, float gate_sum) const {
-    float result = fmaf(sum * scale, row_scale, bias);
-    if (product.activation != TOLKA_IDENTITY) result = activate(result, product.activation);
-    return product.is_gated() ? result * fmaf(gate_sum * gate_scale, row_scale, gate_bias) : result;
-  }
-};
-
 struct Plan {
   enum Kernel { STREAMED, SMALL_TILES, LARGE_TILES };
 
@@ -96,6 +75,9 @@ inline bool may_narrow_to(const tolka_model &model, tolka_encoding encoding) {
   return model.arithmetic == encoding ||
          (encoding == TOLKA_FLOAT16 && model.arithmetic == TOLKA_BFLOAT16);
 }
+
+// Replace rows that cannot be read in whole quads by a padded copy. No model's own rows need it.
+tolka_status align_rows(tolka_session &session, Floats &x);
 
 // For a product whose rows are spread over `matrices` matrices, of which none gets more than
 // `most_rows`.

@@ -6,7 +6,9 @@
 
 #if defined(TOLKA_GPU_PLATFORM)
 #define KEEP_LOOP
+#define OUT_OF_LINE inline
 #else
+#define OUT_OF_LINE __attribute__((device, noinline)) inline
 #define KEEP_LOOP _Pragma("unroll 1")
 #endif
 

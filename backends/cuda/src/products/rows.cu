@@ -12,12 +12,27 @@ prepare(Product product, int team_size, PreparedRows rows) {
   Team team = {team_size, dynamic_shared()};
   int64_t row = (int64_t(blockIdx.x) * THREADS + threadIdx.x) / team_size;
   bool has_row = row < product.rows();
-  RowPreparer<FORM> preparer(product, team, has_row ? product.source(int(row)) : nullptr);
+  // float16 rows are rotated for int4 weights that were expanded.
+  RowPreparer<FORM, FORM == TOLKA_FLOAT16 || FORM >= TOLKA_INT8> preparer(
+      product, team, has_row ? product.source(int(row)) : nullptr);
   float scale = preparer.write(rows.data + row * rows.pitch);
   if (has_row && team.rank() == 0) rows.scales[row] = scale;
 }
 
+KERNEL(THREADS) copy_padded(Floats to, Floats from) {
+  for (int column = threadIdx.x; column < to.stride; column += THREADS)
+    to.row(blockIdx.x)[column] = column < from.width ? from.row(blockIdx.x)[column] : 0;
+}
+
 }  // namespace
+
+tolka_status align_rows(tolka_session &session, Floats &x) {
+  if (x.has_vectors()) return TOLKA_OK;
+  Floats from = x;
+  x.stride = round_up(x.width, QUAD);
+  TRY(session.scratch.allocate(x.capacity * x.stride, &x.data));
+  return launch(session, copy_padded, x.capacity, THREADS, 0, x, from);
+}
 
 tolka_status prepare_rows(tolka_session &session, const Product &product, tolka_encoding form,
                           PreparedRows *rows) {

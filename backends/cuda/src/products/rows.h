@@ -37,16 +37,16 @@ struct Team {
     T *parts = reinterpret_cast<T *>(shared) + turn * MOST_WARPS;
     if (lane_index() == 0) parts[warp_index()] = value;
     __syncthreads();
-    parts += (threadIdx.x - rank()) / WARP;
-    value = parts[0];
-    for (int i = 1; i < size / WARP; i++) value = combine(value, parts[i]);
-    return value;
+    // Zero changes neither a sum nor a peak.
+    value = lane_index() < size / WARP ? parts[(threadIdx.x - rank()) / WARP + lane_index()] : 0;
+    return warp_reduce(value, combine);
   }
 };
 
+// Rows are read in whole quads, which `align_rows` provides for.
 // Each thread holds a few quads in registers. A row that fits these is read once for all passes.
 // Construction starts the first loads, so that a kernel can queue others behind them.
-template <tolka_encoding FORM>
+template <tolka_encoding FORM, bool MAY_ROTATE = (FORM >= TOLKA_INT8)>
 class RowPreparer {
  public:
   static constexpr int HELD = 4;
@@ -86,42 +86,53 @@ class RowPreparer {
   }
 
  private:
+  // Beside int4 weights and their groups, there are no registers left to ask for biases early.
+  static constexpr bool HOLDS_BIASES = FORM != TOLKA_INT4;
+
   DEVICE int column_of(int start, int index) const {
     return start + (index * team_.size + team_.rank()) * QUAD;
   }
   DEVICE bool warp_has(int column) const { return column - lane_index() * QUAD < depth_; }
 
+  // Past the row's end, a gain of zero keeps the padding zero.
   DEVICE void load(int start) {
     const RowNorm &norm = product_.norm;
-    int width = x_ ? product_.x.width : 0;
-    bool has_vectors = product_.x.has_vectors();
+    start_ = start;
+    is_transformed_ = false;
     UNROLL
     for (int i = 0; i < HELD; i++) {
       int column = column_of(start, i);
-      quads_[i] = load_quad(x_, column, width, has_vectors);
-      gains_[i] = norm.gain && column < width ? load_quad(norm.gain + column) : Quad{{1, 1, 1, 1}};
-      biases_[i] = norm.bias && column < width ? load_quad(norm.bias + column) : Quad{};
+      if (!warp_has(column)) break;
+      bool is_inside = column < product_.x.width;
+      quads_[i] = is_inside ? load_quad(x_ + column) : Quad{};
+      if (!norm.is_present) continue;
+      float unit = is_inside ? 1 : 0;
+      gains_[i] =
+          is_inside && norm.gain ? load_quad(norm.gain + column) : Quad{{unit, unit, unit, unit}};
+      if constexpr (HOLDS_BIASES) load_bias(i);
     }
-    start_ = start;
-    is_transformed_ = false;
+  }
+
+  DEVICE void load_bias(int index) {
+    int column = column_of(start_, index);
+    const float *bias = product_.norm.bias;
+    biases_[index] = bias && column < product_.x.width ? load_quad(bias + column) : Quad{};
   }
 
   DEVICE void transform() {
+    is_transformed_ = true;
     UNROLL
     for (int i = 0; i < HELD; i++) {
-      int column = column_of(start_, i);
-      if (!warp_has(column)) break;
+      if (!warp_has(column_of(start_, i))) break;
       if (product_.norm.is_present) {
+        if constexpr (!HOLDS_BIASES) load_bias(i);
         UNROLL
-        for (int j = 0; j < QUAD; j++) {
-          float normed = fmaf((quads_[i][j] - mean_) * inverse_, gains_[i][j], biases_[i][j]);
-          quads_[i][j] = column + j < product_.x.width ? normed : 0;
-        }
+        for (int j = 0; j < QUAD; j++)
+          quads_[i][j] = fmaf((quads_[i][j] - mean_) * inverse_, gains_[i][j], biases_[i][j]);
       }
-      if constexpr (FORM != TOLKA_FLOAT32 && FORM != TOLKA_BFLOAT16)
+      if constexpr (MAY_ROTATE)
         if (product_.shape.is_rotated) quads_[i] = rotate(quads_[i]);
     }
-    is_transformed_ = true;
   }
 
   // Whole warps call `visit`, so a column may lie past the depth.
@@ -132,8 +143,10 @@ class RowPreparer {
       if (start != start_) load(start);
       if (TRANSFORMED && !is_transformed_) transform();
       UNROLL
-      for (int i = 0; i < HELD; i++)
-        if (warp_has(column_of(start, i))) visit(quads_[i], column_of(start, i));
+      for (int i = 0; i < HELD; i++) {
+        if (!warp_has(column_of(start, i))) break;
+        visit(quads_[i], column_of(start, i));
+      }
     }
   }
 
@@ -142,14 +155,15 @@ class RowPreparer {
     float sum = 0, squares = 0;
     if (product_.norm.is_centered) {
       sweep<false>([&](Quad quad, int) { sum += (quad[0] + quad[1]) + (quad[2] + quad[3]); });
-      mean_ = team_.reduce(0, sum, Sum()) / float(width);
+      mean_ = team_.reduce(0, sum, Sum()) * product_.norm.per_column;
     }
     sweep<false>([&](Quad quad, int column) {
+      if (column >= width) return;
       UNROLL
-      for (int j = 0; j < QUAD; j++)
-        if (column + j < width) squares = fmaf(quad[j] - mean_, quad[j] - mean_, squares);
+      for (int j = 0; j < QUAD; j++) squares = fmaf(quad[j] - mean_, quad[j] - mean_, squares);
     });
-    inverse_ = 1 / sqrtf(team_.reduce(1, squares, Sum()) / float(width) + product_.norm.epsilon);
+    inverse_ = rsqrtf(
+        fmaf(team_.reduce(1, squares, Sum()), product_.norm.per_column, product_.norm.epsilon));
   }
 
   DEVICE void write_unscaled(char *to, Quad quad, int column) const {

@@ -5,6 +5,7 @@
 // 16 weight rows, or a share of such a tile's depth if the matrix is narrow. Under a gate, half of
 // those rows are the gate's. The shares are added in a fixed order.
 #include "arithmetic.h"
+#include "epilogue.h"
 
 namespace tolka {
 namespace {
@@ -17,7 +18,7 @@ constexpr int MOST_TENSOR_ROWS = 2 * TILE_ROWS, MOST_PORTABLE_ROWS = 4;
 constexpr int SUMS_PITCH = TILE_WEIGHT_ROWS + 4;
 
 struct Schedule {
-  int32_t block_rows, team_size;
+  int32_t block_rows, team_bits;
   int32_t share_bits, share_spans;  // 2^share_bits warps share a tile.
   int32_t round_bits;               // A round has 2^round_bits outputs.
   int32_t row_pitch;                // Of prepared rows.
@@ -38,7 +39,7 @@ struct Batch {
   DEVICE void load(const Product &product, const MatrixPair &matrices, int first_output, int span,
                    int end) {
     const MatrixShape &shape = product.shape;
-    if (first_output >= shape.width) return;
+    if (first_output >= shape.width || span >= end) return;
     UNROLL
     for (int half = 0; half < 2; half++) {
       bool is_gate = half && product.is_gated();
@@ -147,8 +148,9 @@ struct Finisher {
         sum += part[0];
         if (product.is_gated()) gate_sum += part[8];
       }
-      product.output.row(segment.first + row)[column] =
-          terms.apply(product, row_scales[row], sum, gate_sum) + residual;
+      float result = activate(terms.main(sum, row_scales[row]), product.activation);
+      if (product.is_gated()) result *= terms.gate(gate_sum, row_scales[row]);
+      product.output.row(segment.first + row)[column] = result + residual;
     }
   }
 };
@@ -170,8 +172,8 @@ stream_weights(Product product, Schedule schedule) {
   const int round_step = gridDim.x << schedule.round_bits;
   int round = blockIdx.x << schedule.round_bits;
 
-  const Team team = {schedule.team_size, header->team};
-  const int own_row = threadIdx.x / schedule.team_size;
+  const Team team = {1 << schedule.team_bits, header->team};
+  const int own_row = threadIdx.x >> schedule.team_bits;
   const bool has_row = own_row < segment.count;
   RowPreparer<Math::FORM> preparer(product, team,
                                    has_row ? product.source(segment.first + own_row) : nullptr);
@@ -256,8 +258,7 @@ int streamed_rows(const tolka_model &model, const MatrixShape &shape, bool uses_
 tolka_status multiply_streamed(tolka_session &session, const Product &product, Plan plan) {
   Schedule schedule = {};
   schedule.block_rows = plan.block_rows;
-  schedule.team_size = THREADS;
-  while (schedule.team_size * plan.block_rows > THREADS) schedule.team_size /= 2;
+  while (plan.block_rows << (schedule.team_bits + 1) <= THREADS) schedule.team_bits++;
   schedule.row_pitch = int32_t(row_pitch(product.shape, plan.uses_tensor_cores));
   schedule.rows_offset = int32_t(rows_offset(plan.block_rows));
   int segments = product.segment_count(plan.block_rows);

@@ -3,6 +3,7 @@
 // Under a gate, the second half of a tile's weight rows are the gate's. Where small tiles are too
 // few for the device, several blocks share one's depth, and the last adds their sums in order.
 #include "arithmetic.h"
+#include "epilogue.h"
 
 namespace tolka {
 namespace {
@@ -239,13 +240,11 @@ DEVICE bool join_shares(float (&totals)[COUNT], const Shares &shares) {
 template <class T>
 DEVICE void finish_tile(const Product &product, const MatrixPair &matrices, const float *row_scales,
                         Segment segment, int first_output, float *totals) {
-  constexpr int BATCH = T::IS_LARGE ? 8 : 4;
+  constexpr int BATCH = 4;
   int width = product.shape.width, quads = T::WEIGHT_ROWS / QUAD / (product.is_gated() ? 2 : 1);
   int within = threadIdx.x % quads * QUAD, column = first_output + within, step = THREADS / quads;
   if (column >= width) return;
-  ColumnTerms terms[QUAD];
-  UNROLL
-  for (int j = 0; j < QUAD; j++) terms[j].load(product, matrices, column + j);
+  const QuadEpilogue epilogue(product, matrices, column);
   KEEP_LOOP
   for (int first = threadIdx.x / quads; first < segment.count; first += BATCH * step) {
     Quad residuals[BATCH] = {};
@@ -258,9 +257,7 @@ DEVICE void finish_tile(const Product &product, const MatrixPair &matrices, cons
     for (int row = first; row < least(segment.count, first + BATCH * step); row += step) {
       Quad sums = load_quad(totals + T::sum_index(row, within)), gates = {};
       if (product.is_gated()) gates = load_quad(totals + T::sum_index(row, within + quads * QUAD));
-      float scale = row_scales[segment.first + row];
-      UNROLL
-      for (int j = 0; j < QUAD; j++) sums[j] = terms[j].apply(product, scale, sums[j], gates[j]);
+      sums = epilogue.apply(product, row_scales[segment.first + row], sums, gates);
       store_quad(totals + T::sum_index(row, within), sums);
     }
     UNROLL

@@ -225,9 +225,7 @@ tolka_status create_weight(tolka_session &session, const tolka_weight_layout &la
   if (layout.packed) {
     TRY(allocate_matrix(session, static_cast<Matrix &>(*weight)));
   } else {
-    // In whole quads, so that a vector of any length can be read in them.
-    int64_t count = round_up(int64_t(layout.rows) * layout.columns, QUAD);
-    TRY(allocate_zeros(session, count, &weight->floats));
+    TRY(allocate_zeros(session, int64_t(layout.rows) * layout.columns, &weight->floats));
   }
   *result = session.model->weights.emplace_back(std::move(weight)).get();
   return TOLKA_OK;
