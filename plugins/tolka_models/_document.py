@@ -45,7 +45,7 @@ def _parse(text: bytes) -> dict[str, Any]:
     except yaml.YAMLError as error:
         raise ValueError(error) from None
     if not isinstance(document, dict):
-        raise ValueError("it is not a mapping")
+        raise ValueError("it must be a mapping")
     # A misspelt `requires` would otherwise let through the very settings that it is there to stop.
     for key, value in document.items():
         if key not in _KEY_TYPES:

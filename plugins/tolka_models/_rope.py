@@ -33,7 +33,7 @@ def rotary(config: Mapping[str, Any], head_width: int) -> Rotary:
         known = ", ".join(_ROPE_TYPES)
         raise ModelError(f"Unsupported model: the rope_type {kind!r} is not one of {known}")
     for key, value in settings.items():
-        if key in _POSITIVE_ROPE_KEYS and value is not None and not value > 0:
+        if key in _POSITIVE_ROPE_KEYS and value is not None and not 0 < value < math.inf:
             raise ValueError(f"{key} is {value}")
     width = int(head_width * settings.get("partial_rotary_factor", 1))
     if not 0 < width <= head_width:
@@ -49,6 +49,8 @@ def _linear(settings: Settings, width: int, head_width: int) -> Settings:
 def _llama3(settings: Settings, width: int, head_width: int) -> Settings:
     factors = (float(settings[key]) for key in ("factor", "low_freq_factor", "high_freq_factor"))
     factor, low, high = factors
+    if not 0 < low <= high < math.inf:
+        raise ValueError(f"low_freq_factor is {low} and high_freq_factor is {high}")
     return {"scaling": Llama3Scaling(factor, low, high, int(settings[_ORIGINAL_LENGTH]))}
 
 
@@ -71,6 +73,8 @@ def _longrope(settings: Settings, width: int, head_width: int) -> Settings:
 
 def _yarn(settings: Settings, width: int, head_width: int) -> Settings:
     factor = _stretch(settings)
+    if settings.get("rope_theta") == 1:
+        raise ValueError("YaRN cannot stretch a rope_theta of 1")
     growth = 0.1 * math.log(max(factor, 1))
     amplitude = 1 + growth
     if settings.get("mscale") and settings.get("mscale_all_dim"):

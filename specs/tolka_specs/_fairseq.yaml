@@ -11,6 +11,10 @@ defaults:
   eos_token_id: 2
   decoder_start_token_id: 2
 
+requires:
+  # Transformers would apply it to both stacks.
+  is_causal: [null]
+
 tokens: {bos: $bos_token_id, eos: $eos_token_id, unk: 3, decoder_start: $decoder_start_token_id}
 
 spec:
@@ -48,6 +52,7 @@ spec:
 checkpoint:
   prefixes: [model.]
   weights:
+    # `shared` stands in for each table that the checkpoint does not hold by itself.
     encoder.embedding.tokens: [encoder.embed_tokens, shared]
     "{stack}.embedding.positions": "{stack}.embed_positions"
     "{stack}.embedding.norm": "{stack}.layernorm_embedding"
@@ -58,12 +63,13 @@ checkpoint:
     "{stack}.layers.{i}.feed_forward.input": "{stack}.layers.{i}.fc1"
     "{stack}.layers.{i}.feed_forward.output": "{stack}.layers.{i}.fc2"
     "{stack}.norm": "{stack}.layer_norm"
-    decoder.embedding.tokens: decoder.embed_tokens
+    decoder.embedding.tokens:
+      {when: $shares_embeddings, then: [decoder.embed_tokens, shared], else: decoder.embed_tokens}
     decoder.layers.{i}.cross_attention.query: decoder.layers.{i}.encoder_attn.q_proj
     decoder.layers.{i}.cross_attention.key: decoder.layers.{i}.encoder_attn.k_proj
     decoder.layers.{i}.cross_attention.value: decoder.layers.{i}.encoder_attn.v_proj
     decoder.layers.{i}.cross_attention.output: decoder.layers.{i}.encoder_attn.out_proj
-    head: lm_head
+    head: {when: $shares_head, then: [lm_head, shared], else: lm_head}
     head.bias: final_logits_bias
     classifier.layers.0: $classifier_weights_0
     classifier.layers.1: $classifier_weights_1

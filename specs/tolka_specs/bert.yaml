@@ -9,6 +9,7 @@ defaults:
 requires:
   position_embedding_type: [absolute]
   is_decoder: [false]
+  is_causal: [false]
   add_cross_attention: [false]
 
 spec:

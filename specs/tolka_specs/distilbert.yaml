@@ -4,6 +4,9 @@ defaults:
   activation: gelu
   max_position_embeddings: 512
 
+requires:
+  is_causal: [false]
+
 spec:
   encoder:
     width: $dim

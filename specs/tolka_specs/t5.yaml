@@ -9,6 +9,10 @@ defaults:
   pad_token_id: 0
   eos_token_id: 1
 
+requires:
+  # Transformers would apply it to both stacks.
+  is_causal: [null]
+
 tokens: {bos: $pad_token_id, eos: $eos_token_id, unk: 2, decoder_start: $decoder_start_token_id}
 
 spec:
@@ -47,7 +51,8 @@ spec:
 
 checkpoint:
   weights:
-    encoder.embedding.tokens: [shared, encoder.embed_tokens]
+    # `shared` stands in for each table that the checkpoint does not hold by itself.
+    encoder.embedding.tokens: [encoder.embed_tokens, shared]
     encoder.layers.{i}.attention.input_norm: encoder.block.{i}.layer.0.layer_norm
     encoder.layers.{i}.attention.query: encoder.block.{i}.layer.0.SelfAttention.q
     encoder.layers.{i}.attention.key: encoder.block.{i}.layer.0.SelfAttention.k
@@ -62,7 +67,7 @@ checkpoint:
     encoder.layers.{i}.feed_forward.gate: encoder.block.{i}.layer.1.DenseReluDense.wi_1
     encoder.layers.{i}.feed_forward.output: encoder.block.{i}.layer.1.DenseReluDense.wo
     encoder.norm: encoder.final_layer_norm
-    decoder.embedding.tokens: decoder.embed_tokens
+    decoder.embedding.tokens: {when: $has_decoder, then: [decoder.embed_tokens, shared]}
     decoder.layers.{i}.attention.input_norm: decoder.block.{i}.layer.0.layer_norm
     decoder.layers.{i}.attention.query: decoder.block.{i}.layer.0.SelfAttention.q
     decoder.layers.{i}.attention.key: decoder.block.{i}.layer.0.SelfAttention.k
@@ -82,7 +87,7 @@ checkpoint:
     decoder.layers.{i}.feed_forward.gate: decoder.block.{i}.layer.2.DenseReluDense.wi_1
     decoder.layers.{i}.feed_forward.output: decoder.block.{i}.layer.2.DenseReluDense.wo
     decoder.norm: decoder.final_layer_norm
-    head: lm_head
+    head: {when: $ties_head, then: [lm_head, shared], else: lm_head}
   ties:
     decoder.embedding.tokens: {to: encoder.embedding.tokens, when: $has_decoder}
     head: {to: encoder.embedding.tokens, when: $ties_head}

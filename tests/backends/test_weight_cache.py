@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import tiny
+import tiny_decoders
 import tolka
 from tolka._cli.cache import cache
 from tolka.backend import _packing, weight_cache
@@ -55,15 +56,45 @@ def test_entries_are_apart_by_source_type_and_instruction_set(model, monkeypatch
     assert np.abs(logits(model) - first).max() > 1
 
 
-@pytest.mark.parametrize("damage", ["flip", "cut", "empty"])
+@pytest.mark.parametrize("damage", ["flip", "index", "cut", "empty"])
 def test_a_damaged_entry_is_replaced(model, packed, damage):
     first = logits(model)
     [entry] = weight_cache.entries()
     whole = entry.path.read_bytes()
     flipped = whole[:-99] + bytes([whole[-99] ^ 1]) + whole[-98:]
-    entry.path.write_bytes({"flip": flipped, "cut": whole[:-64], "empty": b""}[damage])
+    index = whole.replace(b"true", b"0   ", 1)
+    damaged = {"flip": flipped, "index": index, "cut": whole[:-64], "empty": b""}[damage]
+    assert damaged != whole
+    entry.path.write_bytes(damaged)
     np.testing.assert_array_equal(logits(model), first)
     assert entry.path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_any_flipped_bit_is_seen_whatever_the_threads(tmp_path, monkeypatch, threads):
+    monkeypatch.setenv("TOLKA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(weight_cache, "_SMALLEST_WORTH_KEEPING", 0)
+    monkeypatch.setattr(weight_cache, "_CHECKSUM_CHUNK", 50)
+    random = np.random.default_rng(0)
+    weights = [([size], memoryview(random.bytes(size))) for size in (192, 64, 7)]
+    weight_cache.keep("key", "random", weights, 2)
+    assert weight_cache.fetch("key", threads) == weights
+    [entry] = weight_cache.entries()
+    whole = entry.path.read_bytes()
+    padding = range(whole.index(b"]]}") + 3, len(whole) - 263)
+    for place in set(range(len(whole))) - set(padding):
+        entry.path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert weight_cache.fetch("key", threads) is None, place
+    weight_cache._path("other").write_bytes(whole)
+    assert weight_cache.fetch("other", threads) is None
+
+
+def test_weights_that_are_cut_from_groups_are_cached(model, packed):
+    save_random_model(tiny_decoders.model(tiny_decoders.config("bloom")), model)
+    first = logits(model)
+    packed.clear()
+    np.testing.assert_array_equal(logits(model), first)
+    assert {item.name for item in packed} == {"ALiBi slopes"}
 
 
 def test_an_unwritable_cache_does_no_harm(model, monkeypatch):

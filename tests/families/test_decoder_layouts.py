@@ -14,7 +14,7 @@ from tiny_decoders import CONFIGS, config, model
 from tolka.engine.loading import build_programs, read_checkpoint
 from tolka.errors import ModelError
 from tolka.plugin import registry
-from tolka.testing import save_random_model
+from tolka.testing import check_family, save_random_model
 
 IDS = [5, 17, 60, 33, 8, 91, 17, 40, 22]
 
@@ -156,3 +156,13 @@ def test_sliding_layers_get_a_cache_of_their_own(tmp_path):
 def test_refused_by_name(name, settings, named):
     with pytest.raises(ModelError, match=named):
         describe(config(name, settings))
+
+
+@pytest.mark.parametrize(("heads", "length"), [(12, 21), (4, 300)])
+def test_falcon_differs_only_by_transformers_rounding_of_alibi(monkeypatch, heads, length):
+    """It rounds slope times position to bfloat16, which holds neither √½ nor 257 exactly."""
+    oracle = model(config("falcon", {"alibi": True, "num_attention_heads": heads}))
+    with pytest.raises(AssertionError):
+        check_family(oracle, lengths=[length])
+    monkeypatch.setattr(torch.Tensor, "bfloat16", lambda tensor: tensor)
+    check_family(oracle, lengths=[length])

@@ -160,3 +160,17 @@ def test_bart_large_cnn():
     target = target[0].tolist()
     expected = expected_logits(made, source, target)
     np.testing.assert_allclose(logits(folder, source, target), expected, 0, 1e-3)
+
+
+@pytest.mark.parametrize("table", ["encoder.embed_tokens", "decoder.embed_tokens", "lm_head"])
+@pytest.mark.parametrize("name", ["T5", "Bart"])
+def test_a_saved_table_that_differs_from_the_shared_one(tmp_path, name, table):
+    made = save_random_model(model(name), tmp_path)
+    tensors = safetensors.torch.load((tmp_path / "model.safetensors").read_bytes())
+    prefix = "model." if name == "Bart" and table != "lm_head" else ""
+    tensors[f"{prefix}{table}.weight"] = made.lm_head.weight.detach().flip(0)
+    safetensors.torch.save_file(tensors, tmp_path / "model.safetensors", {"format": "pt"})
+    source, target = [5, 17, 60], [2, 9, 33]
+    expected = expected_logits(type(made).from_pretrained(tmp_path), source, target)
+    assert (expected - expected_logits(made, source, target)).abs().max() > 0.1
+    np.testing.assert_allclose(logits(tmp_path, source, target), expected, atol=1e-4)

@@ -24,6 +24,7 @@ def thetas(full, sliding):
 
 
 SWITCHES = [
+    ("ModernBert", {"local_attention": 6}, {"sliding_window": 2}),
     ("Bert", {"hidden_act": "relu"}, {"hidden_act": "gelu"}),
     ("Bert", {"layer_norm_eps": 0.01}, {"layer_norm_eps": 1e-12}),
     ("Bert", {"type_vocab_size": 1}, {"type_vocab_size": 2}),

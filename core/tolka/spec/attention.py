@@ -8,6 +8,9 @@ from tolka.errors import ModelError
 from tolka.spec.norm import Norm, Norms
 from tolka.spec.rotary import Rotary
 
+_LONGEST_REACH = 1 << 16
+"""Of the position terms that become a table with an entry for each distance."""
+
 
 @dataclass(frozen=True)
 class BucketBias:
@@ -17,6 +20,13 @@ class BucketBias:
     max_distance: int
     shared: bool = False
     """All layers use the first layer's table."""
+
+    def __post_init__(self) -> None:
+        if not (4 <= self.buckets <= _LONGEST_REACH and 0 < self.max_distance <= _LONGEST_REACH):
+            raise ModelError(
+                f"The model's configuration is invalid: {self.buckets} buckets of relative "
+                f"positions cannot span a maximum distance of {self.max_distance}"
+            )
 
 
 @dataclass(frozen=True)
@@ -83,5 +93,9 @@ class Attention:
                 f"The model's configuration is invalid: {self.rotary.width} columns cannot rotate "
                 f"in heads of width {self.head_width}"
             )
-        if self.window and self.window_ahead is not None and self.positions:
-            raise ModelError("Unsupported model: an uneven window together with position terms")
+        ahead = self.window_ahead if self.window else None
+        if ahead is not None and (self.positions or ahead < 0 or self.window > _LONGEST_REACH):
+            raise ModelError(
+                f"Unsupported model: a window of {self.window} back and {ahead} ahead. An uneven "
+                f"one takes no position terms, and reaches at most {_LONGEST_REACH} back."
+            )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tolka.errors import ModelError
 from tolka.program import Activation
 from tolka.spec.attention import Attention
 from tolka.spec.layer import FeedForward, Layer
@@ -27,6 +28,15 @@ class Convolution:
     norm_over_time: bool = False
     """The norm standardises each channel over the whole recording, not each frame."""
     activation: Activation = Activation.IDENTITY
+
+    def __post_init__(self) -> None:
+        sizes = self.width, self.kernel, self.stride, self.groups
+        if min(sizes) < 1 or min(self.pad_before, self.pad_after) < 0:
+            raise ModelError(
+                f"The model's configuration is invalid: a convolution has the width {self.width}, "
+                f"the kernel {self.kernel}, the stride {self.stride}, {self.groups} groups and "
+                f"the padding {self.pad_before} and {self.pad_after}"
+            )
 
     def output_length(self, length: int) -> int:
         padded = length + self.pad_before + self.pad_after

@@ -46,3 +46,12 @@ class Layer:
     parallel: bool = False
     """Both blocks read the layer's input. A feed-forward with no input norm shares attention's."""
     output_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        both = self.attention.norms, self.feed_forward.norms
+        has_more = any(norms != Norms(input=norms.input) for norms in both)
+        if self.parallel and (has_more or self.cross_attention):
+            raise ModelError(
+                "Unsupported model: parallel blocks with cross-attention, or with norms other "
+                "than those of their inputs"
+            )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from tolka.errors import ModelError
+
 
 @dataclass(frozen=True)
 class Norm:
@@ -14,6 +16,12 @@ class Norm:
     gain: bool = True
     gain_offset: float = 0.0
     """Added to the stored gain."""
+
+    def __post_init__(self) -> None:
+        if not self.epsilon >= 0:
+            raise ModelError(
+                f"The model's configuration is invalid: a norm has the epsilon {self.epsilon}"
+            )
 
 
 @dataclass(frozen=True)

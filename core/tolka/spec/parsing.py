@@ -14,7 +14,7 @@ from tolka.errors import ModelError
 
 T = TypeVar("T")
 
-_LARGEST_FLOAT32 = 3.4e38
+_LARGEST_INT32, _LARGEST_FLOAT32 = 2**31 - 1, 3.4e38
 _field_types = functools.cache(typing.get_type_hints)
 
 
@@ -27,6 +27,8 @@ def parse(spec_type: type[T], data: object) -> T:
 
 
 def _parse(expected: Any, data: Any, where: str) -> Any:
+    if expected is int and type(data) is int and abs(data) > _LARGEST_INT32:
+        raise _invalid(where, f"{data} is too large")
     if type(data) is expected and expected is not float:
         return data
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)

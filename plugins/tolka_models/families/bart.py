@@ -36,16 +36,22 @@ class Bart(YamlFamily):
     def amend(self, config: Mapping[str, Any], tensors: dict[str, Weight]) -> None:
         """Add or change tensors before they are mapped. `config` is not checked yet."""
 
+    def shares_embeddings(self, config: Mapping[str, Any]) -> bool:
+        return True
+
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
         width = config["d_model"]
         hidden = {"classification_head.dense": Dense(width, Activation.TANH)}
+        shares = self.shares_embeddings(config)
         return {
             "activation": activation(config["activation_function"]),
             "embedding_scale": width**0.5 if config["scale_embedding"] else 1.0,
             "encoder_head_width": width // config["encoder_attention_heads"],
             "decoder_head_width": width // config["decoder_attention_heads"],
-            "target_size": config["vocab_size"],
-            "shares_embeddings": True,
+            "target_size": (not shares and config.get("decoder_vocab_size"))
+            or config["vocab_size"],
+            "shares_embeddings": shares,
+            "shares_head": shares and config["tie_word_embeddings"],
             "has_logits_bias": _BIAS in tensors,
             **classifier(config, "last", hidden, "classification_head.out_proj"),
         }
@@ -105,13 +111,8 @@ class Marian(Pegasus):
                 _BIAS, bias.shape, lambda: np.append(bias.array()[:-1], _NEVER)
             )
 
-    def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
-        shares = config["share_encoder_decoder_embeddings"]
-        return super().configure(config, tensors) | {
-            "target_size": (not shares and config.get("decoder_vocab_size"))
-            or config["vocab_size"],
-            "shares_embeddings": shares,
-        }
+    def shares_embeddings(self, config: Mapping[str, Any]) -> bool:
+        return bool(config["share_encoder_decoder_embeddings"])
 
 
 def _sinusoids(count: int, width: int) -> NDArray[np.float64]:

@@ -46,6 +46,9 @@ class Decoder(YamlFamily):
             "windows": [(window or 0) if kind == SLIDING else 0 for kind in kinds],
         }
         if "rope_theta" in known:
+            # Transformers would size the rotation by it, even where the heads keep their width.
+            if (stated := config.get("head_dim")) and stated != head_width:
+                raise ModelError(f"Unsupported model: the family '{self.name}' has no head_dim")
             values["rotaries"] = [self.rotary(config, head_width, kind) for kind in kinds]
         return values
 

@@ -24,7 +24,8 @@ class ModernBert(YamlFamily):
         kinds = config.get("layer_types") or [
             _LOCAL if i % config["global_attn_every_n_layers"] else _GLOBAL for i in range(count)
         ]
-        windows = {_GLOBAL: 0, _LOCAL: config["local_attention"] // 2 + 1}
+        reach = config.get("sliding_window") or config["local_attention"] // 2
+        windows = {_GLOBAL: 0, _LOCAL: reach + 1}
         rotaries = {kind: _rotary(config, kind, head_width) for kind in set(kinds)}
         norm = parse(
             Norm, {"kind": "layer", "epsilon": config["norm_eps"], "bias": config["norm_bias"]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tolka.errors import ModelError
 from tolka.program import Builder, Cache, CacheLayer, Program, Value
 from tolka.spec import Head, ModelSpec, Stack
 from tolka.spec.readout import Dense, Readout, UnitLength
@@ -32,6 +33,9 @@ class Transformer:
             memory = self.memory(blocks, self.spec.decoder, width)
             programs["memory"] = blocks.builder.build()
         if self.spec.decoder:
+            layers = self.spec.decoder.layers
+            if not memory and any(x.cross_attention or x.attention.merges_memory for x in layers):
+                raise ModelError("The model's decoder attends to an encoder that the model lacks")
             blocks = self.blocks(Builder(), self.weights, causal=True, memory=memory)
             self.decoder(blocks, self.spec.decoder)
             programs["decoder"] = blocks.builder.build()

@@ -7,6 +7,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.errors import ModelError
 from tolka.spec import (
     Alibi,
     BucketBias,
@@ -29,7 +30,7 @@ def rotary_frequencies(rotary: Rotary, *, long: bool = False) -> Weight:
     elif isinstance(scaling, Llama3Scaling):
         turns = scaling.original_length * frequencies / (2 * math.pi)
         low, high = scaling.low_frequency_factor, scaling.high_frequency_factor
-        kept = np.clip((turns - low) / (high - low), 0, 1)
+        kept = np.clip((turns - low) / (high - low or 1e-30), 0, 1)
         frequencies *= kept + (1 - kept) / scaling.factor
     elif isinstance(scaling, LongRopeScaling):
         frequencies /= np.array(scaling.long_factors if long else scaling.short_factors, np.float32)
@@ -84,6 +85,11 @@ def _buckets(bias: BucketBias, *, causal: bool) -> NDArray[np.int64]:
     count = bias.buckets if causal else bias.buckets // 2
     far = np.maximum(-distance, 0) if causal else np.abs(distance)
     exact = count // 2
+    if bias.max_distance <= exact:
+        raise ModelError(
+            f"The model's configuration is invalid: {bias.buckets} buckets of relative positions "
+            f"need a maximum distance above {exact}, not {bias.max_distance}"
+        )
     # float32, because some distances fall exactly on a bucket's edge.
     ratio = np.log((np.maximum(far, 1) / exact).astype(np.float32), dtype=np.float64)
     fraction = ratio.astype(np.float32) / np.float32(math.log(bias.max_distance / exact))
