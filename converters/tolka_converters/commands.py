@@ -47,7 +47,7 @@ def convert(words: Sequence[str], output: str, framework: str | None, **settings
     --activation_scales, --data_dir or --vocab_paths.
     """
     converter = _converter(*_parse_flags(words), framework)
-    options = converter.adjust(conversion.Options(**settings))
+    options = converter._adjust(conversion.Options(**settings))
     report = conversion.convert(converter.read, output, options, _warn)
     if report:
         click.echo(report)

@@ -20,8 +20,6 @@ from tolka_converters.quantization import QUANTIZATIONS
 if TYPE_CHECKING:
     from tolka_converters.conversion import Options
 
-__all__ = ["Converter", "TransformersConverter"]
-
 _log = logging.getLogger("tolka")
 
 
@@ -37,7 +35,7 @@ class Converter(ABC):
         """What `tolka convert` calls. The flags are by default the constructor's arguments."""
         return cls(source, **flags)  # type: ignore[call-arg]
 
-    def adjust(self, options: Options) -> Options:
+    def _adjust(self, options: Options) -> Options:
         """Add the options of a conversion that this converter's constructor took."""
         return options
 
@@ -59,7 +57,7 @@ class Converter(ABC):
         from tolka_converters.conversion import Options, convert
 
         options = Options(quantization, force, calibration, vmap=vmap, verify=verify)
-        if report := convert(self.read, output_dir, self.adjust(options), _log.warning):
+        if report := convert(self.read, output_dir, self._adjust(options), _log.warning):
             _log.info("%s", report)
         return os.fspath(output_dir)
 
@@ -117,7 +115,7 @@ class TransformersConverter(Converter):
             return read_checkpoint(self._model)
         return HuggingFaceReader().read(locate(self._model, MODEL_FILES, revision=self._revision))
 
-    def adjust(self, options: Options) -> Options:
+    def _adjust(self, options: Options) -> Options:
         quantization = options.quantization
         if self._as_float16 and quantization in (None, "int8"):
             quantization = "int8_float16" if quantization else "float16"

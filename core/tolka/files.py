@@ -132,11 +132,11 @@ class ModelFiles:
             file.seek(0)
             return file.read()
 
-    def read_lines(self, name: str, *, keep_returns: bool = False) -> list[str]:
+    def read_lines(self, name: str, *, exact: bool = False) -> list[str]:
         """A file with one entry in each line, in UTF-8 or in UTF-16 with a byte order mark.
 
-        Unicode's other separators occur in tokens, and end no line. With `keep_returns`, a token
-        may also end in a carriage return, unless most lines do.
+        Unicode's other separators occur in tokens, and end no line. Blank lines at the end are
+        dropped. With `exact` they are tokens too, and a few tokens may end in a carriage return.
         """
         if (data := self.read(name)).startswith(_POINTER):
             raise self.damaged(name, "it is not the file itself")
@@ -151,9 +151,14 @@ class ModelFiles:
             ) from None
         ending = "\n" if "\n" in text else "\r"
         lines = text.removesuffix(ending).split(ending) if text else []
-        if keep_returns and 2 * text.count("\r\n") <= text.count("\n"):
-            return lines
-        return [line.removesuffix("\r") for line in lines]
+        if not exact or text.count("\r\n") > 4 + len(lines) // 100:
+            lines = [line.removesuffix("\r") for line in lines]
+        # A token may end in a space, but when a third do, an editor has put those there.
+        if 3 * sum(line.endswith(" ") for line in lines) > len(lines) > 2:
+            lines = [line.rstrip(" ") for line in lines]
+        while not exact and lines and not lines[-1].strip(" \t"):
+            lines.pop()
+        return lines
 
     def read_json(self, name: str, expected: type = dict) -> Any:
         try:

@@ -42,10 +42,8 @@ class Mine(opennmt.models.Transformer):
 """
 
 
-@pytest.fixture
-def saved(tmp_path, monkeypatch):
-    """Writes the folder `model`, and returns what CTranslate2 makes of its weights."""
-    monkeypatch.chdir(tmp_path)
+def save(folder):
+    """Returns the same model as OpenNMT-py would save it."""
     saved, arrays = made.opennmt_py(pos_ffn_activation_fn="fast_gelu"), {}
     tokens = ["<blank>", "<s>", "</s>", *made.WORDS]
     for name, tensor in (saved["model"] | saved["generator"]).items():
@@ -55,11 +53,18 @@ def saved(tmp_path, monkeypatch):
             tensor = tensor[:, 0].roll(1, 0)
         values = tensor.T if "kernel" in name else tensor
         arrays[f"model/{name.replace('.', '/')}/.ATTRIBUTES/VARIABLE_VALUE"] = values.numpy()
-    (folder := tmp_path / "model").mkdir()
     made.save_tensorflow(folder / "ckpt-5", arrays)
     (folder / "vocab.txt").write_text("\n".join(tokens) + "\n")
     (folder / "model_description.py").write_text(DESCRIPTION)
-    torch.save(saved | {"vocab": {side: [*tokens, "<unk>"] for side in ("src", "tgt")}}, "twin.pt")
+    return saved | {"vocab": {side: [*tokens, "<unk>"] for side in ("src", "tgt")}}
+
+
+@pytest.fixture
+def saved(tmp_path, monkeypatch):
+    """Writes the folder `model`, and returns what CTranslate2 makes of its weights."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    torch.save(save(tmp_path / "model"), "twin.pt")
     ctranslate2.converters.OpenNMTPyConverter("twin.pt", True).convert("ct2")
     config = tmp_path / "ct2" / "config.json"
     config.write_text(config.read_text().replace('epsilon": null', 'epsilon": 1e-3'))

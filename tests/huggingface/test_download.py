@@ -17,11 +17,11 @@ def names_in(folder):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """The repository's folder, the cache's, and a list with an item for each download."""
+    """The repository's folder, the cache's, and a list with the revision of each download."""
     remote, cache, calls = tmp_path / "remote", tmp_path / "cache", []
 
-    def download(name, allow_patterns, **options):
-        calls.append(name)
+    def download(name, allow_patterns, revision, **options):
+        calls.append(revision)
         for wanted in filter_repo_objects(names_in(remote), allow_patterns=allow_patterns):
             (cache / wanted).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(remote / wanted, cache / wanted)
@@ -56,3 +56,24 @@ def test_shards_and_modules_are_fetched_and_nothing_else(hub):
     calls.clear()
     tolka.load("owner/name")
     assert len(calls) == 1
+
+
+def test_a_tokenizer_is_fetched_without_the_rest(hub, tmp_path):
+    remote, cache, _ = hub
+    save_with_words(model("Bert"), remote)
+    local = shutil.copytree(remote, tmp_path / "local")
+    shutil.copytree(local, remote / "onnx")
+    tolka.load(local, tokenizer="owner/name")
+    assert names_in(cache) == names_in(local) - {"config.json", "model.safetensors"}
+
+
+def test_later_files_come_from_the_commit_of_a_revision(hub, tmp_path):
+    remote, cache, calls = hub
+    save_with_words(model("Bert"), remote)
+    (remote / "README.md").write_text("notes")
+    converter = tolka.converters.TransformersConverter(
+        "owner/name", None, ["README.md"], revision="v1"
+    )
+    converter.convert(tmp_path / "out", verify=False)
+    assert (tmp_path / "out/README.md").read_text() == "notes"
+    assert calls == ["v1", cache.name]

@@ -60,12 +60,14 @@ class Folder:
                 f"Cannot load the {stem.replace('_', ' ')} from the model '{self.files.label}': "
                 f"it has neither {stem}.json nor {stem}.txt. Copy the whole converted folder."
             )
-        return self.files.read_lines(name, keep_returns=True)
+        return self.files.read_lines(name, exact=True)
 
     def vocabulary(self, stem: str, size: int) -> Vocabulary:
         """The vocabulary of a table with `size` rows, with the configured special tokens."""
         unk, bos, eos = (self.setting(key, str) for key in _SPECIAL_TOKENS)
         tokens = self.tokens(stem)
+        while len(tokens) > size and not tokens[-1].strip():
+            tokens.pop()
         if len(tokens) == size - 1 and unk is not None and unk not in tokens:
             tokens.append(unk)
         if len(tokens) != size:

@@ -145,11 +145,11 @@ class Assembly:
 
     def depth(self, prefix: str, first: int = 0) -> range:
         """The numbers of the layers, whose tensors' names are `prefix`, a number and the rest."""
-        numbers = {first}
+        numbers = {str(first)}
         for stored in self.tensors:
             rest = stored.removeprefix(prefix)
             if rest != stored and (digits := len(rest) - len(rest.lstrip("0123456789"))):
-                numbers.add(int(rest[:digits]))
+                numbers.add(rest[:digits])
         return range(first, first + len(numbers))
 
     def checkpoint(
@@ -161,6 +161,11 @@ class Assembly:
     ) -> Checkpoint:
         """Refuses tensors that found no place. `more` are the other fields of `Checkpoint`."""
         WeightSet({n: w for n, w in self.tensors.items() if n not in self._used}).check_all_taken()
+        reported, layers = spec.reported_attention, spec.decoder.layers if spec.decoder else ()
+        if any(not 0 <= reported.heads <= layer.attention.heads for layer in layers):
+            raise ModelError(
+                f"The model '{self.files.label}' has no {reported.heads} heads to align"
+            )
         checkpoint = Checkpoint(
             self.files,
             registry().families["transformer"].get(),

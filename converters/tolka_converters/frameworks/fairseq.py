@@ -60,6 +60,7 @@ _UNSUPPORTED = (
     "no_token_positional_embeddings",
 )
 _FUSED = ("q_proj", "k_proj", "v_proj")
+_MAX_WRAPPERS = 8
 _FIRST_POSITION = 2
 """Positions are counted on from the id of the padding token."""
 
@@ -165,12 +166,13 @@ def _languages(files: ModelFiles, options: Settings, choices: _Choices) -> tuple
 
 def _plain(value: Any) -> Any:
     """Without the wrappers of OmegaConf and of enumerations."""
-    if not isinstance(value, Record):
-        return value
-    attributes = fields(value)
-    if "_val" in attributes or "_content" in attributes:
-        return _plain(attributes.get("_val", attributes.get("_content")))
-    return value.arguments[0] if len(value.arguments) == 1 and not attributes else value
+    for _ in range(_MAX_WRAPPERS):
+        attributes = fields(value) if isinstance(value, Record) else {}
+        if "_val" not in attributes and "_content" not in attributes:
+            break
+        value = attributes.get("_val", attributes.get("_content"))
+    is_member = isinstance(value, Record) and len(value.arguments) == 1 and not fields(value)
+    return value.arguments[0] if is_member else value
 
 
 def _section(value: Any) -> dict[str, Any]:
@@ -229,17 +231,22 @@ def _dictionary(
     return Vocabulary(tokens, unk="<unk>", bos="<s>", eos="</s>")
 
 
+def _listed(options: Settings, key: str) -> list[str]:
+    """A list, or its items between commas."""
+    if isinstance(value := options.values.get(key), str):
+        return value.split(",") if value else []
+    return [str(_plain(item)) for item in options.get(key, [])]
+
+
 def _added_tokens(options: Settings) -> list[str]:
     task = options.get("task", options.get("_name", ""))
-    listed = options.values.get("langs") or []
-    languages = listed.split(",") if isinstance(listed, str) else [_plain(n) for n in listed]
+    languages = _listed(options, "langs")
     if task == "translation_multi_simple_epoch":
         style = "[{}]" if options.values.get("lang_tok_style") == "mbart" else "__{}__"
         return [style.format(language) for language in languages]
     if task == "multilingual_translation":
-        pairs = options.values.get("lang_pairs") or []
-        names = (pairs if isinstance(pairs, str) else ",".join(pairs)).replace("-", ",")
-        return [f"__{language}__" for language in sorted(set(names.split(",")))]
+        names = {name for pair in _listed(options, "lang_pairs") for name in pair.split("-")}
+        return [f"__{language}__" for language in sorted(names)]
     if task in ("denoising", "multilingual_denoising", "translation_from_pretrained_bart"):
         return [*(f"[{language}]" for language in languages), "<mask>"]
     return []

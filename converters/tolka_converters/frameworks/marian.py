@@ -219,7 +219,7 @@ def _listed_tokens(files: ModelFiles, name: str) -> list[str]:
             pending = line[2:]
         elif index.strip().isdecimal() and len(index) < 20:
             tokens[int(index)], pending = _unquoted(token or pending), ""
-        elif line.strip():
+        elif line.strip() not in ("", "---", "...") and not line.startswith("#"):
             raise files.damaged(name, f"line {number} is not `token: id`")
     if sorted(tokens) != list(range(len(tokens))):
         raise files.damaged(name, "its ids do not count up from 0")

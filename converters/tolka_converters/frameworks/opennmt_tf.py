@@ -70,7 +70,7 @@ class OpenNMTTFReader(Reader):
     def read(self, files: ModelFiles) -> Checkpoint:
         configs = [read_yaml(files, n) for n in files.names() if n.endswith((".yml", ".yaml"))]
         data = {key: value for config in configs for key, value in config.get("data", {}).items()}
-        if not any(key.endswith("vocabulary") for key in data):
+        if not any(str(key).endswith("vocabulary") for key in data):
             source, target = for_sides(files, [name for name in files.names() if "vocab" in name])
             data |= {"source_vocabulary": source, "target_vocabulary": target}
         options = read_description(files, _DESCRIPTION)
@@ -112,7 +112,9 @@ class OpenNMTTFConverter(Converter):
     ) -> Converter:
         values = read_yaml(*file_at(config)).values if config else {}
         paths = {"source_vocabulary": src_vocab, "target_vocabulary": tgt_vocab}
-        values["data"] = values.get("data", {}) | {key: path for key, path in paths.items() if path}
+        values["data"] = (values.get("data") or {}) | {
+            key: path for key, path in paths.items() if path
+        }
         return cls.from_config(values, auto_config, source, model_type)
 
     def read(self) -> Checkpoint:

@@ -11,7 +11,7 @@ from tolka.files import ModelFiles
 from tolka_converters.yaml_file import load_yaml
 
 T = TypeVar("T")
-_LARGEST = 2**63
+_LARGEST = 2**31
 
 
 class UnsupportedModelError(ModelError, ValueError):
@@ -33,7 +33,7 @@ class Settings:
             raise self.invalid(key, f"is no {type(default).__name__}")
         if isinstance(value, int | float) and not abs(value) < _LARGEST:
             raise self.invalid(key, "is out of range")
-        return value
+        return bool(value) if type(default) is bool else value
 
     def section(self, key: str) -> Settings:
         return Settings(self.label, self.get(key, {}))

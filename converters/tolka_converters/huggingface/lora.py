@@ -191,6 +191,7 @@ class Adapter:
             raise self._misfit(f"the magnitudes of '{module}' do not fit use_dora")
         scale = self._scale(module, down.shape[0])
 
+        @np.errstate(all="ignore")  # The backend reports what is not finite.
         def compute() -> NDArray[np.float32]:
             values = (up.array() * scale) @ down.array()
             values += weight.array().T if flip else weight.array()

@@ -59,7 +59,11 @@ def with_embedder(description: Description, files: ModelFiles) -> Description:
     try:
         if not (modules := _modules(files)):
             return description
-        files.fetch([f"{path}/{name}" for kind, path in modules for name in _FILES[kind]])
+        needed = [f"{path}/{name}" for kind, path in modules for name in _FILES[kind]]
+        files.fetch(needed)
+        if not any(map(files.has, needed)):
+            # A download without subfolders. The Transformer is whole, and `embed` will refuse.
+            return description
         readout = _pooling(files, f"{modules[0][1]}/config.json")
         layers = [_layer(files, kind, path) for kind, path in modules[1:]]
     except (KeyError, TypeError, AttributeError) as error:

@@ -41,7 +41,9 @@ def _read_shards(
     for name, shard in shards.items():
         if name not in contents[shard]:
             raise files.damaged(shard, f"it lacks '{name}', which {index} places there")
-    return {name: contents[shard][name] for name, shard in shards.items()}
+    # A tensor that the index leaves out must still be accounted for.
+    every = {name: tensor for tensors in contents.values() for name, tensor in tensors.items()}
+    return every | {name: contents[shard][name] for name, shard in shards.items()}
 
 
 def _read_pickled(files: ModelFiles, file_name: str) -> dict[str, Weight]:

@@ -27,6 +27,7 @@ _SIDE_FILES = (
     *TOKENIZER_FILES,
     "config_sentence_transformers.json",
     "generation_config.json",
+    "modules.json",
     "preprocessor_config.json",
     "processor_config.json",
     "sentence_bert_config.json",

@@ -1,0 +1,148 @@
+"""A tiny sound model in every format, as the contents of its files."""
+
+import json
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+import tiny
+import tiny_encoders
+from converting.test_quantization import save_awq
+from converting.tools import convert
+from ct2_folders import random_specs
+from frameworks import (
+    made,
+    test_eole,
+    test_fairseq,
+    test_marian,
+    test_openai_gpt2,
+    test_opennmt_tf,
+    test_torch_files,
+)
+from tolka.testing import save_random_model
+
+_SMALL = {"vocab_size": 30, "hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
+_TASK = {"task": "multilingual_translation", "lang_pairs": "en-de", "langs": ["en", "de"]}
+
+
+def _huggingface(folder):
+    return save_random_model(tiny.llama(**_SMALL), folder)
+
+
+def _sharded(folder):
+    model = _huggingface(folder)
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="3KB")
+
+
+def _awq(folder):
+    sizes = _SMALL | {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4}
+    packed, _ = save_awq(tiny.llama(**sizes), folder.parent, "gemm", 32)
+    shutil.copytree(packed, folder, dirs_exist_ok=True)
+
+
+def _adapter(folder):
+    _huggingface(folder)
+    module = "base_model.model.model.layers.0.self_attn.q_proj"
+    pair = {"A": (2, 12), "B": (12, 2)}
+    tensors = {f"{module}.lora_{k}.weight": np.ones(shape, np.float32) for k, shape in pair.items()}
+    safetensors.numpy.save_file(tensors, folder / "adapter_model.safetensors")
+    settings = {"peft_type": "LORA", "lora_alpha": 1, "alpha_pattern": {"q_proj": 2}, "r": 2}
+    settings |= {"use_rslora": False, "init_lora_weights": True, "task_type": "CAUSAL_LM"}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+
+
+def _sentence_modules(folder):
+    tiny_encoders.save_with_words(tiny_encoders.model("Bert", num_hidden_layers=1), folder)
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(tiny_encoders.TOKENS) + "\n")
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense"}
+    listed = [{"path": p, "type": f"sentence_transformers.models.{k}"} for p, k in kinds.items()]
+    dense = {"out_features": 3, "bias": False, "activation_function": "torch.nn.Tanh"}
+    for name, content in {
+        "modules.json": listed,
+        "1_Pooling/config.json": {"pooling_mode": "cls", "include_prompt": True},
+        "2_Dense/config.json": dense,
+    }.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    weights = {"linear.weight": np.ones((3, 48), np.float32)}
+    safetensors.numpy.save_file(weights, folder / "2_Dense/model.safetensors")
+
+
+def _tolka(folder, model, quantization):
+    save_random_model(model, folder.parent / "source")
+    convert(folder.parent / "source", folder, quantization, force=True, verify=False)
+
+
+def _ctranslate2_text(folder):
+    random_specs.save(random_specs.generator(rotary_dim=0), folder, quantization="int8")
+    (folder / "vocabulary.json").unlink()
+    (folder / "vocabulary.txt").write_text("\n".join(random_specs.tokens()) + "\n")
+
+
+def _save_shards(folder, stem, tensors, last_layer):
+    """As the frameworks do: the later layers are in a file of their own."""
+    for shard in (0, 1):
+        own = {name: t.clone() for name, t in tensors.items() if (last_layer in name) == shard}
+        safetensors.torch.save_file(own, folder / f"{stem}.0{shard}.safetensors")
+
+
+def _opennmt_py_sharded(folder):
+    rotary = {"max_relative_positions": -1, "rotary_dim": 4, "rotary_theta": 100}
+    saved = made.opennmt_py(lambda_align=1.0, alignment_layer=0, alignment_heads=1, **rotary)
+    generator = {f"generator.{name}": t for name, t in saved.pop("generator").items()}
+    _save_shards(folder, "m", saved.pop("model") | generator, "layers.1.")
+    torch.save(saved, folder / "m.pt")
+
+
+def _opennmt_tf(folder):
+    test_opennmt_tf.save(folder)
+    data = dict.fromkeys(["source_vocabulary", "target_vocabulary"], "vocab.txt")
+    data["source_sequence_controls"] = {"start": False, "end": True}
+    (folder / "training.yaml").write_text(json.dumps({"data": data}))
+
+
+def _eole(folder):
+    rotary = {"rotary_interleave": False, "rotary_dim": 4, "scaling_type": "llama3"}
+    test_eole.save(folder, layers=2, head_dim=8, rope_config=rotary | {"low_freq_factor": 1})
+    tensors = safetensors.torch.load_file(folder / "model.00.safetensors")
+    _save_shards(folder, "model", tensors, "layers.1.")
+
+
+_WRITERS = {
+    "huggingface": _huggingface,
+    "sharded": _sharded,
+    "pytorch": lambda folder: test_torch_files.as_pickled(_huggingface(folder), folder),
+    "old-pytorch": lambda f: test_torch_files.as_pickled(_huggingface(f), f, zipped=False),
+    "awq": _awq,
+    "adapter": _adapter,
+    "sentence-modules": _sentence_modules,
+    "tolka": lambda folder: _tolka(folder, tiny.t5(num_layers=1, vocab_size=30), "float32"),
+    "tolka-int4": lambda folder: _tolka(folder, tiny.llama(**_SMALL), "int4"),
+    "ctranslate2": lambda folder: random_specs.save(random_specs.translator(), folder),
+    "ctranslate2-int8": _ctranslate2_text,
+    "opennmt-py": lambda folder: torch.save(made.opennmt_py(), folder / "m.pt"),
+    "opennmt-py-sharded": _opennmt_py_sharded,
+    "opennmt-tf": _opennmt_tf,
+    "eole": _eole,
+    "fairseq": lambda folder: test_fairseq.save(folder, test_fairseq.port("Bart"), "Bart", **_TASK),
+    "marian": test_marian.save,
+    "openai-gpt2": test_openai_gpt2.save,
+}
+FORMATS = tuple(_WRITERS)
+
+
+@cache
+def sound_files(name):
+    with tempfile.TemporaryDirectory() as parent:
+        (folder := Path(parent, "model")).mkdir()
+        _WRITERS[name](folder)
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
