@@ -108,6 +108,20 @@ def test_score_translations(run, translator, translator_folder, tmp_path):
     assert "more lines in" in short.stderr
 
 
+def test_special_text_stays_text(run, generator_folder, translator_folder, tmp_path):
+    assert "<|im_end|>" not in run("score", generator_folder, "a<|im_end|>").stdout
+    (targets := tmp_path / "targets").write_text("a </s> b")
+    scored = run("score", translator_folder, "--text-prefix", "x", "a", "-t", targets).stdout
+    assert scored.split().count("</s>") == 1
+
+
+def test_a_line_that_is_too_long_is_named(run, translator_folder, tmp_path):
+    (prefixes := tmp_path / "prefixes").write_text("a\na")
+    arguments = "--text-prefix", "x", "--target-prefix", prefixes, "--max-tokens", "2"
+    result = run("translate", translator_folder, *arguments, "a", "a " * 5000, status=1)
+    assert "Error: Line 2: " in result.stderr
+
+
 def test_tokenized_input_needs_no_tokenizer_settings(run, translator_folder, tmp_path):
     folder = copy_model(translator_folder, tmp_path / "model", ["tokenizer*"])
     assert run("translate", folder, "--tokenized", *SHORT, "▁ a </s>", "").stdout.endswith("\n\n")

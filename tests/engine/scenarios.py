@@ -150,6 +150,25 @@ def idle():
     raise AssertionError("The idle model keeps running")
 
 
+def out_of_memory():
+    """In the backend, and in Python."""
+    import resource
+
+    generator = tolka.Generator(sys.argv[2], intra_threads=1)
+    expected = generator.score_batch([PROMPT])
+    taken = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+    resource.setrlimit(resource.RLIMIT_AS, (taken + (16 << 20), -1))
+    samples = {"num_hypotheses": 4096, "sampling_topk": 0, "end_token": []}
+    for call in (
+        lambda: generator.generate_batch([PROMPT], **samples),
+        lambda: generator.forward_batch([PROMPT * 25] * 500),
+    ):
+        with suppress(MemoryError):
+            call()
+            raise AssertionError("The call found its memory")
+        assert generator.score_batch([PROMPT]) == expected
+
+
 def hundred_rounds():
     def rounds(count):
         for index in range(count):

@@ -31,6 +31,7 @@ def run(scenario, *arguments):
         "exit_with_work_in_flight",
         "exit_inside_a_callback",
         "idle",
+        "out_of_memory",
     ],
 )
 def test_scenario(folders, scenario):

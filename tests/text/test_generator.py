@@ -194,6 +194,7 @@ def test_bad_template(generator_folder, tmp_path, template, error, message):
         ("generate", [["a", "b"]], {}, TypeError, "found list"),
         ("generate", "a", {"max_length": 5}, TypeError, "max_tokens"),
         ("generate", "a", {"max_token": 5}, TypeError, "max_token"),
+        ("generate", "a", {"max_tokens": 0}, ValueError, "max_tokens must be .* at least 1"),
         ("generate", "a", {"stop": [""]}, ValueError, "stop string"),
         ("stream", "a", {"beam_size": 2}, ValueError, "cannot stream"),
         ("chat", [], {}, ValueError, "at least one"),

@@ -80,6 +80,11 @@ def test_long_sentence_is_reported_and_nothing_is_dropped(translator, sources, c
     assert f"translated in {len(sources)} parts" in caplog.text
 
 
+def test_a_prefix_that_leaves_no_room_is_an_error(translator):
+    with pytest.raises(ValueError, match="text_prefix leaves no room"):
+        translator.translate("The house", text_prefix="house " * 600)
+
+
 def test_whole_input_that_is_too_long_is_an_error(translator):
     with pytest.raises(ValueError, match="reads at most"):
         translator.generate("x" * 5000)

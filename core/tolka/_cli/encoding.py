@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from tolka._cli import models
-from tolka._cli.blame import naming_the_line
+from tolka._cli.lines import naming_the_line, one_line
 from tolka._cli.options import tokenizer_option
 from tolka.commands import (
     LineReader,
@@ -173,7 +173,7 @@ def rerank(
                 done += len(lines)
                 advance(len(lines))
         for each in best:
-            plain = f"{each['score']:.6f}\t{models.one_line(each['text'])}"
+            plain = f"{each['score']:.6f}\t{one_line(each['text'])}"
             write((json.dumps(each, ensure_ascii=False) if as_json else plain) + "\n")
 
 
@@ -191,4 +191,4 @@ def _settings(name: str, tokenizer: str | None, options: Mapping[str, Any]) -> d
 
 
 def _field(text: str) -> str:
-    return models.one_line(text).replace("\t", " ")
+    return one_line(text).replace("\t", " ")

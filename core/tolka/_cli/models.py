@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,13 +37,3 @@ def refuse_with_tokens(**given: object) -> None:
         if value:
             flags = "--from, --to and --text-prefix" if name == "languages" else f"--{name}"
             raise click.UsageError(f"--tokenized takes no {flags.replace('_', '-')}.")
-
-
-def split_tokens(line: str) -> list[str]:
-    """Only spaces and tabs part tokens: a no-break space may be inside one."""
-    return re.findall(r"[^ \t]+", line)
-
-
-def one_line(text: str) -> str:
-    """A model may write a line break, which would put every later line out of step."""
-    return re.sub(r"[\r\n]+", " ", text)

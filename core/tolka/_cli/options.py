@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tolka._cli.models import split_tokens
+from tolka._cli.lines import split_tokens
 from tolka.commands._options import TEXT, Decorator, Function, gathered, stacked
 
 _POSITIVE = click.IntRange(1)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tolka._cli import models
-from tolka._cli.blame import naming_the_line
+from tolka._cli.lines import naming_the_line, one_line, split_tokens
 from tolka._cli.options import batch_options, language_options, tokenized_options
 from tolka.commands import LineReader, input_options, map_lines, model_options, output_options
 from tolka.commands._options import INPUT_FILE
@@ -74,7 +74,7 @@ def score(
     def run(*columns: list[str]) -> Any:
         if not tokenized:
             return loaded.score(*columns, **languages, **batching)
-        tokens = (list(map(models.split_tokens, column)) for column in columns)
+        tokens = (list(map(split_tokens, column)) for column in columns)
         return loaded.score_batch(*tokens, max_input_length=0, **batching)
 
     settings = {"model": model, "compute_type": model_options["compute_type"], **languages}
@@ -88,7 +88,7 @@ def score(
 
 def _line(result: Any, with_tokens_score: bool) -> str:
     mean = math.fsum(result.log_probs) / max(len(result.log_probs), 1)
-    fields = [f"{mean:.6f}", models.one_line(" ".join(result.tokens))]
+    fields = [f"{mean:.6f}", one_line(" ".join(result.tokens))]
     if with_tokens_score:
         fields.append(" ".join(f"{value:.6f}" for value in result.log_probs))
     return " ||| ".join(fields)

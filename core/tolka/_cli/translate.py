@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from tolka._cli import models
-from tolka._cli.blame import naming_the_line
+from tolka._cli.lines import naming_the_line, one_line, split_tokens
 from tolka._cli.options import (
     batch_options,
     draft_option,
@@ -128,7 +128,7 @@ def _line_translator(
                 message = "The translation of line %d stops at --max-tokens, unfinished"
                 logging.getLogger("tolka").warning(message, number)
             for each in found:
-                written.append(f"{each.score:.6f} ||| " * with_score + models.one_line(each.text))
+                written.append(f"{each.score:.6f} ||| " * with_score + one_line(each.text))
             written += [""] * (options.get("num_hypotheses", 1) - len(found))
         return written
 
@@ -167,8 +167,8 @@ def _on_tokens(model: Any, options: dict[str, Any]) -> Translate:
 
     def run(lines: list[str], prefixes: list[str] | None) -> list[list[Candidate]]:
         results = model.translate_batch(
-            list(map(models.split_tokens, lines)),
-            list(map(models.split_tokens, prefixes)) if prefixes else None,
+            list(map(split_tokens, lines)),
+            list(map(split_tokens, prefixes)) if prefixes else None,
             max_input_length=0,
             return_scores=True,
             return_end_token=True,

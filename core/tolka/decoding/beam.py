@@ -61,18 +61,19 @@ class BeamSearch(Search):
         """Twice as many as there are beams, so that those which end can be replaced."""
         return self._draw(answer, rows) if self._samples else self._best(answer, rows)
 
-    def top_tokens(self, answer: Answer, row: int, parent: int) -> tuple[list[int], list[float]]:
-        """A hypothesis's best next tokens, and their log-probabilities."""
-        return answer.top_ids[row], answer.top_log_probs[row]
+    def top_tokens(self, answer: Answer, rows: range) -> tuple[list[list[int]], list[list[float]]]:
+        """Each hypothesis's best next tokens, and their log-probabilities."""
+        return answer.top_ids[rows.start : rows.stop], answer.top_log_probs[rows.start : rows.stop]
 
     def all_log_probs(self, answer: Answer, row: int, parent: int) -> NDArray[np.float32]:
         return log_softmax(answer.arrays["edited_logits"][row].copy())
 
     def _best(self, answer: Answer, rows: range) -> list[Candidate]:
+        tokens, log_probs = self.top_tokens(answer, rows)
         candidates = [
             (-hypothesis.score - log_prob, parent, token)
             for parent, hypothesis in enumerate(self._live)
-            for token, log_prob in zip(*self.top_tokens(answer, rows[parent], parent), strict=True)
+            for token, log_prob in zip(tokens[parent], log_probs[parent], strict=True)
         ]
         candidates.sort()
         return candidates[: 2 * self.width]
@@ -131,14 +132,16 @@ class BiasedBeamSearch(BeamSearch):
             if (favoured := self._favoured(parent)) is not None:
                 query.want_log_prob(row, favoured)
 
-    def top_tokens(self, answer: Answer, row: int, parent: int) -> tuple[list[int], list[float]]:
-        tokens, log_probs = super().top_tokens(answer, row, parent)
-        if (favoured := self._favoured(parent)) is None:
-            return tokens, log_probs
+    def top_tokens(self, answer: Answer, rows: range) -> tuple[list[list[int]], list[list[float]]]:
+        tokens, log_probs = super().top_tokens(answer, rows)
         discount = math.log1p(-self._beta)
-        mixed = {token: p + discount for token, p in zip(tokens, log_probs, strict=True)}
-        mixed[favoured] = self._raised(answer.target_log_probs[row])
-        return list(mixed), list(mixed.values())
+        for parent, row in enumerate(rows):
+            if (favoured := self._favoured(parent)) is not None:
+                pairs = zip(tokens[parent], log_probs[parent], strict=True)
+                mixed = {token: log_prob + discount for token, log_prob in pairs}
+                mixed[favoured] = self._raised(answer.target_log_probs[row])
+                tokens[parent], log_probs[parent] = list(mixed), list(mixed.values())
+        return tokens, log_probs
 
     def all_log_probs(self, answer: Answer, row: int, parent: int) -> NDArray[np.float32]:
         log_probs = super().all_log_probs(answer, row, parent)

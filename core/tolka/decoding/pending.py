@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
+
+from tolka.engine import wait
 
 T = TypeVar("T")
 
@@ -49,9 +51,5 @@ class AsyncResult(Generic[T]):
 
 def collect(pending: Sequence[AsyncResult[T]]) -> list[T]:
     """All results. An error or Ctrl-C cancels the rest, which stops them within a step."""
-    try:
-        return [result.result() for result in pending]
-    except BaseException:
-        for result in pending:
-            result.cancel()
-        raise
+    # As futures, so that each result is converted while later ones are still being computed.
+    return wait(cast("Sequence[Future[T]]", pending))

@@ -147,8 +147,7 @@ def _edits(query: Query) -> tuple[ArrayLike, ArrayLike]:
     edits[:, 2:] = np.concatenate(ranges)
     amounts = np.zeros(len(edits), np.float32)
     if query._edits:
-        places = np.searchsorted(places, range(len(query._edits)), "right")
-        before = offsets_of(counts)[places]
+        before = offsets_of(counts)[np.searchsorted(places, range(len(query._edits)), "right")]
         edits = np.insert(edits, before, [edit[:4] for edit in query._edits], axis=0)
         amounts = np.insert(amounts, before, [edit[4] for edit in query._edits])
     if (edits[1:, 0] < edits[:-1, 0]).any():

@@ -3,42 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
-from tolka.text._tokenizer import Piece, Special, Tokenizer
-from tolka.vocabulary import Vocabulary
+from tolka.text._tokenizer import FramingTokenizer, Piece
 
 _CONTINUES, _ENDS = "@@", "</w>"
 _LONGEST_WORD = 256
 """Merging takes quadratic time, so a longer run without spaces is merged in parts."""
 
 
-class CodesTokenizer(Tokenizer):
+class CodesTokenizer(FramingTokenizer):
     """Words are what spaces separate: the codes say nothing about punctuation."""
 
-    def __init__(
-        self,
-        name: str,
-        files: ModelFiles,
-        vocabulary: Vocabulary,
-        settings: Mapping[str, Any],
-        named: Collection[str],
-        frame: tuple[list[str], list[str]],
-    ) -> None:
-        specials = {token: Special() for token in named if token in vocabulary}
-        super().__init__(files, vocabulary, settings, specials, vocabulary.unk)
-        if not any(token.endswith(_CONTINUES) for token in vocabulary.tokens):
+    def __init__(self, name: str, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if not any(token.endswith(_CONTINUES) for token in self.vocabulary.tokens):
             raise ModelError(
-                f"The model '{files.label}' has BPE codes, but its vocabulary does not mark pieces "
-                f"with {_CONTINUES}. Tokenize as in its training, and use the token API."
+                f"The model '{self.files.label}' has BPE codes, but its vocabulary does not mark "
+                f"pieces with {_CONTINUES}. Tokenize as in its training, and use the token API."
             )
-        self._frame = frame
-        self._ranks, self._end_stands_alone = _read_codes(files, name)
+        self._ranks, self._end_stands_alone = _read_codes(self.files, name)
         self._split = lru_cache(1 << 16)(self._merge)
 
     def _merge(self, word: str) -> list[str]:
@@ -64,14 +53,6 @@ class CodesTokenizer(Tokenizer):
                     pieces.append(Piece(token, start, end, index, 0, sequence))
                     start = end
         return pieces
-
-    def _pieces(self, text: str, pair: str | None, framed: bool) -> list[Piece]:
-        before, after = ([Piece(token) for token in side if framed] for side in self._frame)
-        second = [] if pair is None else after + self._placed(pair, 1) + after
-        return before + self._placed(text, 0) + after + second
-
-    def _runs(self, texts: Sequence[str]) -> list[list[str]]:
-        return [[piece.token for piece in self._placed(text, 0)] for text in texts]
 
     def _join(self, tokens: Sequence[str]) -> str:
         return " ".join(tokens).replace(f"{_CONTINUES} ", "").removesuffix(_CONTINUES)

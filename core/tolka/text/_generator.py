@@ -9,7 +9,7 @@ from tolka._api.generator import Generator
 from tolka._lazy import cached_property
 from tolka.text._chat import Message, chat_tokens
 from tolka.text._deltas import Delta, deltas
-from tolka.text._model import Candidate, TextModel, TextScore, as_list
+from tolka.text._model import Candidate, TextModel, TextScore, as_list, check_token_counts
 from tolka.text._options import GenerationDefaults
 from tolka.text._outputs import candidate, pieces, stopper
 from tolka.text._streaming import TextStream
@@ -149,6 +149,7 @@ class TextGenerator(TextModel[Generator]):
         return limit and limit - len(prompt) + 1
 
     def _lengths(self, prompt: Sequence[str], most: int | None, least: int) -> dict[str, Any]:
+        check_token_counts(most, least)
         most = max(MAX_TOKENS, least) if most is None else most
         most = min(most, self._room_after(prompt) or most)
         return {"max_length": most, "min_length": least}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tolka.files import ModelFiles
-from tolka.text._tokenizer import Piece, Special, Tokenizer
+from tolka.text._tokenizer import FramingTokenizer, Piece, Special, Tokenizer
 from tolka.vocabulary import Vocabulary
 
 # Stands for each special token of some markup, so that the library sees the true boundaries.
@@ -69,27 +69,12 @@ class PipelineTokenizer(Tokenizer):
         return str(self._pipeline.decode(ids, skip_special_tokens=False))
 
 
-class SentencePieceTokenizer(Tokenizer):
+class SentencePieceTokenizer(FramingTokenizer):
     """The model's vocabulary gives the ids, which are often not SentencePiece's own."""
 
-    def __init__(
-        self,
-        processor: Any,
-        files: ModelFiles,
-        vocabulary: Vocabulary,
-        settings: Mapping[str, Any],
-        named: Collection[str],
-        frame: tuple[list[str], list[str]],
-    ) -> None:
-        specials = {token: Special() for token in named if token in vocabulary}
-        super().__init__(files, vocabulary, settings, specials, vocabulary.unk)
+    def __init__(self, processor: Any, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._processor = processor
-        self._frame = frame
-
-    def _pieces(self, text: str, pair: str | None, framed: bool) -> list[Piece]:
-        before, after = ([Piece(token) for token in side if framed] for side in self._frame)
-        pieces = before + self._placed(text, 0) + after
-        return pieces if pair is None else pieces + after + self._placed(pair, 1) + after
 
     def _placed(self, text: str, sequence: int) -> list[Piece]:
         pieces, word, position = [], -1, 0
@@ -101,9 +86,6 @@ class SentencePieceTokenizer(Tokenizer):
             start, position = (position, position) if start < 0 else (start, start + len(surface))
             pieces.append(Piece(token, start, position, word, 0, sequence))
         return pieces
-
-    def _runs(self, texts: Sequence[str]) -> list[list[str]]:
-        return [self._processor.encode(text, out_type=str) for text in texts]
 
     def _join(self, tokens: Sequence[str]) -> str:
         # Pieces of a shared vocabulary that this side's model lacks come back as they are.

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, ClassVar, Generic, TypeVar
 
 from tolka.checkpoint import Checkpoint
@@ -65,6 +66,13 @@ class TextModel(Generic[M]):
         """The size of the position table of the `encoder` or `decoder`, if it has one."""
         positions = self.model.engine.programs[program].inputs.get("positions")
         return (positions.limit or None) if positions else None
+
+
+def check_token_counts(most: int | None, least: int | None) -> None:
+    """Here, so that an error has the names that the caller used."""
+    for name, count, lowest in (("max_tokens", most, 1), ("min_tokens", least, 0)):
+        if count is not None and not (isinstance(count, Integral) and count >= lowest):
+            raise ValueError(f"{name} must be an integer of at least {lowest}, not {count!r}")
 
 
 def as_list(texts: str | Iterable[str]) -> list[str]:

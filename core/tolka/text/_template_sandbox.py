@@ -61,7 +61,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         )
         self.filters = {name: _charged_filter(name, each) for name, each in self.filters.items()}
         self.filters |= {"tojson": _to_json, _CHARGE: _made}
-        self.tests = {name: _charged_test(each) for name, each in self.tests.items()}
+        tests: Mapping[str, Any] = self.tests
+        self.tests = {name: _charged_test(each) for name, each in tests.items()}
         del self.globals["lipsum"]
         self.globals.update(namespace=_Namespace, raise_exception=_reject, strftime_now=_now)
 
@@ -69,7 +70,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         _budget.get().admit_operator(operator, left, right)
         return _made(super().call_binop(context, operator, left, right))
 
-    def call(self, context: Any, function: Any, /, *given: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Any, function: Any, /, *given: Any, **named: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # The sandbox wraps `format`.
         owner = getattr(method, "__self__", None)
         if isinstance(method, BuiltinMethodType) or isinstance(owner, str):

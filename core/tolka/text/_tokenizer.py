@@ -212,6 +212,33 @@ class Tokenizer(ABC):
         return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})(?!{_ESCAPE})")
 
 
+class FramingTokenizer(Tokenizer):
+    """For files that only split a text: its frame and the special tokens are given besides."""
+
+    def __init__(
+        self,
+        files: ModelFiles,
+        vocabulary: Vocabulary,
+        settings: Mapping[str, Any],
+        named: Collection[str],
+        frame: tuple[list[str], list[str]],
+    ) -> None:
+        specials = {token: Special() for token in named if token in vocabulary}
+        super().__init__(files, vocabulary, settings, specials, vocabulary.unk)
+        self._frame = frame
+
+    @abstractmethod
+    def _placed(self, text: str, sequence: int) -> list[Piece]: ...
+
+    def _pieces(self, text: str, pair: str | None, framed: bool) -> list[Piece]:
+        before, after = ([Piece(token) for token in side if framed] for side in self._frame)
+        pieces = before + self._placed(text, 0) + after
+        return pieces if pair is None else pieces + after + self._placed(pair, 1) + after
+
+    def _runs(self, texts: Sequence[str]) -> list[list[str]]:
+        return [[piece.token for piece in self._placed(text, 0)] for text in texts]
+
+
 def _check_text(text: object) -> None:
     if not isinstance(text, str):
         raise TypeError(f"Expected text as a str, not {type(text).__name__}")

@@ -14,7 +14,7 @@ from tolka._api.translator import Translator
 from tolka._lazy import cached_property
 from tolka.checkpoint import TranslationPrompt
 from tolka.text import _sentences
-from tolka.text._model import Candidate, TextModel, TextScore, as_list
+from tolka.text._model import Candidate, TextModel, TextScore, as_list, check_token_counts
 from tolka.text._options import GenerationDefaults
 from tolka.text._outputs import candidate, pieces, stopper
 from tolka.text._streaming import TextStream
@@ -247,6 +247,8 @@ class TextTranslator(TextModel[Translator]):
             tokens = self._source_tokens(line, prompt)
             if len(tokens) <= min(limit, SPLIT_ABOVE):
                 return [tokens]
+        if len(self._source_tokens("", prompt)) >= limit:
+            raise ValueError(f"text_prefix leaves no room for the text, within {limit} tokens")
         parts = []
         for sentence in _sentences.sentences(line):
             fragments = list(
@@ -265,6 +267,7 @@ class TextTranslator(TextModel[Translator]):
         return [self._source_tokens(part, prompt) for part in parts]
 
     def _lengths(self, most: int | None, least: int | None, forced: int) -> dict[str, Any]:
+        check_token_counts(most, least)
         most = (max(MAX_TOKENS, least or 0) if most is None else most) + forced
         most = min(most, self.position_limit("decoder") or most)
         least = (

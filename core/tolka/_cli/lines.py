@@ -1,7 +1,8 @@
-"""Find the line that makes a batch fail, as one that is too long for the model does."""
+"""Keep a command's lines in step with a model's inputs, outputs and errors."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 Outputs = Callable[..., list[str]]
@@ -23,3 +24,13 @@ def naming_the_line(outputs: Outputs) -> Outputs:
             raise
 
     return named
+
+
+def split_tokens(line: str) -> list[str]:
+    """Only spaces and tabs part tokens: a no-break space may be inside one."""
+    return re.findall(r"[^ \t]+", line)
+
+
+def one_line(text: str) -> str:
+    """A model may write a line break, which would put every later line out of step."""
+    return re.sub(r"[\r\n]+", " ", text)
