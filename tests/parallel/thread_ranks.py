@@ -44,9 +44,12 @@ def on_ranks(size, function):
     """What `function(ranks)` gives on each rank."""
     meeting, own = _Meeting(size), threading.local()
 
+    def world():
+        return own.ranks
+
     def run(rank):
         own.ranks = ThreadRanks(rank, meeting)
         return function(own.ranks)
 
-    with mock.patch.object(mpi, "world", lambda: own.ranks), ThreadPoolExecutor(size) as pool:
+    with mock.patch.object(mpi, "world", world), ThreadPoolExecutor(size) as pool:
         return list(pool.map(run, range(size)))

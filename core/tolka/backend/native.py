@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +90,44 @@ class NativeBackend(Backend):
         return _Model(self._library, programs, options, self.cache_encoding(options.compute_type))
 
 
-def _free(destroy: Any, handle: Any, process: int | None, *needed: object) -> None:
-    # A forked child has none of a session's threads to stop.
-    if process in (None, os.getpid()):
-        destroy(handle)
+class _Lifetime:
+    """Frees a C object once: after all that was made from it, and at the latest with `owner`.
+
+    The garbage collector alone would keep no order within a cycle.
+    """
+
+    def __init__(
+        self, owner: object, destroy: Callable[[], None], parent: _Lifetime | None = None
+    ) -> None:
+        self._destroy = destroy
+        self._parent = parent
+        self._children: set[_Lifetime] = set()
+        self.end = weakref.finalize(owner, self._free)
+        self.end.atexit = False
+        if parent:
+            parent._children.add(self)
+
+    def check(self) -> None:
+        if not self.end.alive:
+            raise RuntimeError("The model was unloaded")
+
+    def _free(self) -> None:
+        for child in list(self._children):
+            child.end()
+        self._destroy()
+        if self._parent:
+            self._parent._children.discard(self)
 
 
-def _own(owner: object, *arguments: Any) -> weakref.finalize[Any, Any]:
-    finalizer = weakref.finalize(owner, _free, *arguments)
-    finalizer.atexit = False
-    return finalizer
+def _destroyer(library: Library, name: str, handle: Any) -> Callable[[], None]:
+    process = os.getpid()
+
+    def destroy() -> None:
+        # A forked child has none of a session's threads to stop.
+        if name != "session" or process == os.getpid():
+            getattr(library.table, f"destroy_{name}")(handle)
+
+    return destroy
 
 
 class _Model(LoadedModel):
@@ -113,32 +141,36 @@ class _Model(LoadedModel):
         self.mapped: list[Any] = []
         caches = dict.fromkeys(cache for program in programs for cache in program.caches)
         self.caches = {cache: number for number, cache in enumerate(caches, 1)}
-        self.destroy = _own(self, library.table.destroy_model, self.handle, None, library)
+        self.lifetime = _Lifetime(self, _destroyer(library, "model", self.handle))
 
     def open_session(self, threads: int) -> Session:
         return _Session(self, threads)
 
     def close(self) -> None:
-        self.destroy()
+        self.lifetime.end()
         self.mapped = []
 
 
 class _Session(Session):
     def __init__(self, model: _Model, threads: int) -> None:
+        model.lifetime.check()
         self.model = model
         self.library = library = model.library
         self.handle = library.create("create_session", "tolka_session", model.handle, threads)
-        self.destroy = _own(self, library.table.destroy_session, self.handle, os.getpid(), library)
+        self.lifetime = _Lifetime(self, _destroyer(library, "session", self.handle), model.lifetime)
         self.host_group: Group | None = None
 
     def compile(self, program: Program) -> Step:
+        self.lifetime.check()
         return _Step(self, fuse(program))
 
     def reserve(self, cache: Cache, pages: int) -> None:
+        self.lifetime.check()
         slots = self.model.caches[cache], cache.width, self.model.cache_encoding
         self.library.check(self.library.table.reserve(self.handle, *slots, pages))
 
     def join(self, group: Group) -> None:
+        self.lifetime.check()
         table = self.library.table
         if table.join_group == ffi.NULL:
             self.host_group = group
@@ -150,7 +182,7 @@ class _Session(Session):
         self.library.check(table.join_group(self.handle, group_id, group.rank, group.size))
 
     def close(self) -> None:
-        self.destroy()
+        self.lifetime.end()
 
 
 class _Step(Step):
@@ -160,14 +192,13 @@ class _Step(Step):
         self._session = session
         self._lowered = LoweredProgram(program, model.weights, model.caches, session.host_group)
         self._handle = library.create("compile", "tolka_step", session.handle, self._lowered.struct)
-        _own(self, library.table.destroy_step, self._handle, None, library)
+        _Lifetime(self, _destroyer(library, "step", self._handle), session.lifetime)
         self._inputs = [(name, v.width, np.dtype(v.dtype)) for name, v in program.inputs.items()]
         self._outputs = [(name, np.dtype(v.dtype)) for name, v in program.outputs.items()]
 
     def run(self, inputs: Arrays, outputs: Arrays, seconds: NDArray[Any] | None = None) -> None:
         session = self._session
-        if not (session.destroy.alive and session.model.destroy.alive):
-            raise RuntimeError("The model was unloaded")
+        session.lifetime.check()
         buffers = [_buffer(inputs[name], width, dtype) for name, width, dtype in self._inputs]
         buffers += [_buffer(outputs[n], outputs[n].shape[1], dtype) for n, dtype in self._outputs]
         timings = ffi.NULL

@@ -28,7 +28,7 @@ typedef enum {
 typedef struct tolka_model tolka_model;     /* Weights, shared by sessions. */
 typedef struct tolka_weight tolka_weight;   /* Owned by its model. */
 typedef struct tolka_session tolka_session; /* One worker's threads, scratch memory and caches. */
-typedef struct tolka_step tolka_step;       /* A compiled program. Owned by its session. */
+typedef struct tolka_step tolka_step;       /* A compiled program. Destroyed before its session. */
 struct tolka_product;                       /* A vendor's, from tolka_vendor.h. */
 
 /* Weights */
@@ -325,8 +325,8 @@ typedef struct {
                       double *seconds);
 
   /* Rank 0 makes an id, which the caller hands to the others. Every rank then joins with it, once
-   * and before it compiles anything, and waits there for the rest. Destroying the session leaves the
-   * group without waiting. Both are NULL where values live in host memory. */
+   * and before it compiles anything, and waits there for the rest. Destroying the session leaves
+   * the group without waiting. Both are NULL where values live in host memory. */
   tolka_status (*create_group_id)(tolka_group_id *id);
   tolka_status (*join_group)(tolka_session *session, const tolka_group_id *id, int32_t rank,
                              int32_t size);
