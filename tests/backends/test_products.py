@@ -11,7 +11,7 @@ from tolka.backend import LoadOptions
 from tolka.engine import Runner
 from tolka.engine.choice import choose_backend
 from tolka.program import Builder
-from tolka.weights import constant
+from tolka.weights import constant, rotate
 
 
 def multiplier(weights, compute_type):
@@ -32,6 +32,25 @@ def test_a_row_has_the_same_bits_in_a_tile_of_any_height(instruction_set, comput
     alone = np.concatenate([multiply(row[None]) for row in x])
     for rows in [*range(2, 19), 35]:
         np.testing.assert_array_equal(multiply(x[-rows:]), alone[-rows:])
+
+
+@pytest.mark.parametrize("kind", ["normal", "signs", "near the limits", "sparse"])
+def test_int8_sums_are_exact_when_rows_and_weights_line_up(instruction_set, kind):
+    """Equal rows give the largest sums, which is where 16 bits would not be enough."""
+    random, shape = np.random.default_rng(0), (70, 320)
+    signs = random.choice([-1, 1], shape)
+    levels = {
+        "normal": random.normal(0, 60, shape).clip(-127, 127).round(),
+        "signs": signs * random.integers(100, 128, (70, 1)),
+        "near the limits": signs * np.arange(35, 105)[:, None],
+        "sparse": signs * 127 * (random.random(shape) < 0.3),
+    }[kind]
+    levels[:, 0] = 127
+    rows = np.concatenate([levels, np.round(levels * -0.7), np.abs(levels)])
+    rows[:, 0] = 127
+    multiply = multiplier(rotate(levels), "int8_float32")
+    for count in (1, 2, 3, len(rows)):
+        np.testing.assert_allclose(multiply(rotate(rows[-count:])), rows[-count:] @ levels.T, 1e-6)
 
 
 def test_bfloat16_weights_leave_activations_unrounded(instruction_set):

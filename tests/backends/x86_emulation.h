@@ -4,6 +4,8 @@
 
 #undef _mm256_dpbusd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 emulated_dot
+#undef _mm256_dpwssd_avx_epi32
+#define _mm256_dpwssd_avx_epi32(sums, a, b) _mm256_add_epi32(sums, _mm256_madd_epi16(a, b))
 
 static __m256i emulated_dot(__m256i sums, __m256i a, __m256i b) {
   ints result = (ints)sums;
@@ -24,7 +26,9 @@ static __m256i emulated_dot(__m256i sums, __m256i a, __m256i b) {
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepi32_epi8
 #undef _mm512_madd_epi16
+#undef _mm512_dpwssd_epi32
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
+#define _mm512_dpwssd_epi32(sums, a, b) _mm512_add_epi32(sums, _mm512_madd_epi16(a, b))
 #define _mm512_maskz_loadu_ps emulated_masked_load
 #define _mm512_mask_storeu_ps emulated_masked_store
 #define _mm512_cvtepi16_epi32 emulated_widen

@@ -49,8 +49,7 @@ void destroy_session(tolka_session *session) {
 
 tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width,
                            tolka_encoding encoding, int32_t pages) {
-  REQUIRE(encoding == TOLKA_FLOAT32 || encoding == TOLKA_FLOAT16,
-          "A cache holds float32 or float16");
+  REQUIRE(encoding == TOLKA_FLOAT32 || encoding == TOLKA_INT16, "A cache holds float32 or int16");
   REQUIRE(number > 0 && number <= MAX_CACHES && width > 0 && pages <= INT32_MAX / TOLKA_PAGE_SLOTS,
           "Cache %d cannot have %d pages of width %d", number, pages, width);
   if (number > session->cache_count) {
@@ -73,8 +72,7 @@ tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width
   }
   for (; cache->page_count < pages; cache->page_count++) {
     void *page;
-    /* With room for a whole vector to be read at the end of the last float16 head. */
-    size_t bytes = (size_t)width * TOLKA_PAGE_SLOTS * item_bytes(encoding) + 2 * MAX_LANES;
+    size_t bytes = (size_t)width * TOLKA_PAGE_SLOTS * item_bytes(encoding);
     TRY(heap_allocate(&session->pages, bytes, &page));
     cache->pages[cache->page_count] = page;
   }

@@ -13,7 +13,7 @@ struct tolka_model {
   struct vendor_matrix *vendor_matrices;
 };
 
-/* In a page, each layer's part lies as [head][keys, values][slot][column]. */
+/* ops/cache.h has the layout of a page. */
 typedef struct {
   char **pages;
   int32_t page_count, capacity, width;

@@ -34,6 +34,8 @@ tolka_status create_weight(tolka_session *session, const tolka_weight_layout *la
   size_t size = 0;
   place(&size, rows * row_bytes);
   size_t scales = place(&size, is_scaled * rows * sizeof(float));
+  bool has_runs = encoding == TOLKA_INT8 && session->kernels->mark_long_runs;
+  size_t long_runs = place(&size, has_runs * rows / panel * (depth / RUN));
   REQUIRE(!packed || (packed->bytes == (int64_t)size && (uintptr_t)packed->data % CACHE_LINE == 0),
           "Packed memory does not fit its weight");
   void *header, *data = packed ? (void *)packed->data : NULL;
@@ -42,6 +44,7 @@ tolka_status create_weight(tolka_session *session, const tolka_weight_layout *la
   *result = header;
   **result = (tolka_weight){*layout, (int32_t)depth, panel * row_bytes, size, .data = data};
   if (is_scaled) (*result)->scales = (float *)((char *)data + scales);
+  if (has_runs) (*result)->long_runs = (uint8_t *)data + long_runs;
   return TOLKA_OK;
 }
 
@@ -108,6 +111,11 @@ static const void *encode(const kernel_table *kernels, tolka_weight *matrix, int
   }
   if (!is_rotated) peak = kernels->rotate_blocks(values, values, count);
   matrix->scales[row] = kernels->round_to_int8(encoded, values, matrix->depth, peak);
+  if (matrix->long_runs) {
+    int64_t panel = row / kernels->panel_width;
+    kernels->mark_long_runs(matrix->long_runs + panel * (matrix->depth / RUN), encoded,
+                            matrix->depth);
+  }
   flip_offset(encoded, matrix->depth);
   return isfinite(peak) ? encoded : NULL;
 }

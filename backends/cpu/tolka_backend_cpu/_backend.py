@@ -21,3 +21,7 @@ class CpuBackend(NativeBackend):
             logging.getLogger("tolka").warning(
                 "CT2_USE_MKL has no effect until Tolka is installed with its extra 'mkl'"
             )
+
+    def cache_encoding(self, compute_type: str) -> str:
+        """Beside int8 activations, int16 loses nothing. It halves attention's reads and work."""
+        return "int16" if compute_type.startswith(("int8", "int4")) else "float32"

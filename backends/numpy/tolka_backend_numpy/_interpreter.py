@@ -64,7 +64,6 @@ class Model(LoadedModel):
         used = dict.fromkeys(item for program in programs for item in program.weights)
         self.matrices = {m: _pack(m, compute_type) for m in used if isinstance(m, Matrix)}
         self.tensors = {w: _finite(w, w.array()) for w in used if isinstance(w, Weight)}
-        self.cache_encoding = Cache.encoding(compute_type)
         self.caches = [cache for program in programs for cache in program.caches]
 
     def open_session(self, threads: int) -> Session:
@@ -79,9 +78,7 @@ class _Session(Session):
     def __init__(self, model: Model) -> None:
         self._model = model
         self._group: Group | None = None
-        self._caches = {
-            cache: np.zeros((0, cache.width), model.cache_encoding) for cache in model.caches
-        }
+        self._caches = {cache: np.zeros((0, cache.width), np.float32) for cache in model.caches}
 
     def compile(self, program: Program) -> Step:
         return _Step(program, self._model, self._caches, self._group)

@@ -42,6 +42,7 @@ class LoweredProgram:
         program: Program,
         weights: Mapping[Weight | Matrix, Any],
         caches: Mapping[Cache, int],
+        cache_encoding: int,
         group: Group | None = None,
     ) -> None:
         """`group` sums on the host, for a backend that does not sum by itself."""
@@ -49,6 +50,7 @@ class LoweredProgram:
         self.callback_errors: list[BaseException] = []
         self._weights = weights
         self._caches = caches
+        self._cache_encoding = cache_encoding
         self._owned: list[Any] = []
         bound = [*program.inputs.values(), *program.outputs.values()]
         regions = plan_regions(program)
@@ -78,6 +80,8 @@ class LoweredProgram:
     def _op(self, op: ops.Op) -> dict[str, Any]:
         name = _c_name(type(op).__name__)
         body = self._callback(op) if isinstance(op, ops.Callback) else self._fields(op)
+        if isinstance(op, ops.Attention):
+            body["encoding"] = self._cache_encoding
         if isinstance(op, ops.AllReduce) and self._group:
             body["function"] = self._host_function(self._group.sum, (op.x, op.output))
         return {"kind": constant("tolka_op_kind", f"TOLKA_OP_{name}"), name: body}

@@ -126,7 +126,7 @@ class Backend(ABC):
 
     def cache_encoding(self, compute_type: str) -> str:
         """The type of the keys and values that sessions keep."""
-        return Cache.encoding(compute_type)
+        return "float32"
 
     def free_memory(self, device_index: int) -> int | None:
         """In bytes, on a device that has memory of its own."""

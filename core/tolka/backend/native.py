@@ -136,6 +136,7 @@ class _Model(LoadedModel):
     ) -> None:
         self.library = library
         self.handle = library.create("create_model", "tolka_model", options.device_index)
+        self.caches_in = caches_in
         self.cache_encoding = constant("tolka_encoding", f"TOLKA_{caches_in}")
         self.weights: dict[Weight | Matrix, Any] = {}
         self.mapped: list[Any] = []
@@ -166,7 +167,8 @@ class _Session(Session):
 
     def reserve(self, cache: Cache, pages: int) -> None:
         self.lifetime.check()
-        slots = self.model.caches[cache], cache.width, self.model.cache_encoding
+        model = self.model
+        slots = model.caches[cache], cache.stored_width(model.caches_in), model.cache_encoding
         self.library.check(self.library.table.reserve(self.handle, *slots, pages))
 
     def join(self, group: Group) -> None:
@@ -190,7 +192,9 @@ class _Step(Step):
         library, model = session.library, session.model
         self.program = program
         self._session = session
-        self._lowered = LoweredProgram(program, model.weights, model.caches, session.host_group)
+        self._lowered = LoweredProgram(
+            program, model.weights, model.caches, model.cache_encoding, session.host_group
+        )
         self._handle = library.create("compile", "tolka_step", session.handle, self._lowered.struct)
         _Lifetime(self, _destroyer(library, "step", self._handle), session.lifetime)
         self._inputs = [(name, v.width, np.dtype(v.dtype)) for name, v in program.inputs.items()]

@@ -116,6 +116,7 @@ typedef struct {
   int32_t store; /* The cache's number, from 1; 0 where there is none. */
   int32_t offset, heads, head_width;
   tolka_operand row_offsets, slot_offsets, slots;
+  int32_t earlier_heads; /* Of the layers before `offset`. */
 } tolka_cache_layer;
 
 typedef struct {
@@ -183,6 +184,7 @@ typedef struct {
   const tolka_weight *slopes, *position_bias, *relative_keys, *relative_values;
   int32_t head_width, causal, window, relative_left;
   float scale, softcap;
+  tolka_encoding encoding; /* That of the caches. `keys` and `values` may be rounded to it too. */
 } tolka_attention;
 
 typedef struct {
@@ -313,7 +315,8 @@ typedef struct {
   tolka_status (*delegate_weight)(tolka_session *session, tolka_weight *weight,
                                   const struct tolka_product *product, int32_t is_looked_up);
 
-  /* Grow a cache, whose slots have `width` numbers in float32 or float16, to this many pages. */
+  /* Grow a cache, whose slots have `width` numbers, to this many pages. In int16, each head's key
+   * and its value have a float32 scale, and so every head counts four numbers more. */
   tolka_status (*reserve)(tolka_session *session, int32_t cache, int32_t width,
                           tolka_encoding encoding, int32_t pages);
 

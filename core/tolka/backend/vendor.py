@@ -80,6 +80,9 @@ class VendorBackend(Backend):
         }
         return replace(found, details=details | {"everything else": "Tolka's kernels"})
 
+    def cache_encoding(self, compute_type: str) -> str:
+        return self._executor.cache_encoding(compute_type)
+
     def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
         kind = _PRODUCTS.get(options.compute_type)
         if not kind or self._objection(kind):

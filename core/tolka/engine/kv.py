@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from tolka.program import PAGE_SLOTS, Cache
 
 SLOT_BYTES = 4
-NUMBER_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
+NUMBER_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int16": 2}
 
 
 def page_bytes(cache: Cache, encoding: str) -> int:
-    return NUMBER_BYTES[encoding] * PAGE_SLOTS * cache.width
+    return NUMBER_BYTES[encoding] * PAGE_SLOTS * cache.stored_width(encoding)
 
 
 class PagePool:

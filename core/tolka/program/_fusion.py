@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from tolka.program._selection import select_early
 from tolka.program.ops import Activate, Activation, Add, Linear, Multiply, Norm, Op
 from tolka.program.program import Program
 from tolka.program.values import Value
@@ -12,7 +13,7 @@ from tolka.program.values import Value
 
 def fuse(program: Program) -> Program:
     # Norms go last: the two halves of a gated pair read the same norm until they are one op.
-    return _fold_norms(_fold_epilogues(program))
+    return select_early(_fold_norms(_fold_epilogues(program)))
 
 
 def _use_counts(program: Program) -> Counter[Value]:

@@ -81,20 +81,21 @@ class Cache:
         self.is_memory = is_memory
         self.width = 0
         """Numbers per slot, over all layers."""
+        self.heads = 0
+        """Over all layers."""
         self.row_offsets = Value(f"{name}.offsets", 1, "int32", f"{name}.row_offsets")
         self.slot_offsets = Value(f"{name}.offsets", 1, "int32", f"{name}.slot_offsets")
         self.slots = Value(f"{name}.slots", 1, "int32", f"{name}.slots")
 
-    @staticmethod
-    def encoding(compute_type: str) -> str:
-        """Beside int8 activations, float16 entries lose nothing and halve what attention reads."""
-        return "float16" if compute_type.startswith(("int8", "int4")) else "float32"
+    def stored_width(self, encoding: str) -> int:
+        """In int16, each head's key and value have a float32 scale, which counts as two numbers."""
+        return self.width + (4 * self.heads if encoding == "int16" else 0)
 
     def add_layer(self, heads: int, head_width: int) -> CacheLayer:
-        layer = CacheLayer(
-            self, self.width, heads, head_width, self.row_offsets, self.slot_offsets, self.slots
-        )
+        tables = self.row_offsets, self.slot_offsets, self.slots
+        layer = CacheLayer(self, self.width, heads, head_width, *tables, self.heads)
         self.width += 2 * heads * head_width
+        self.heads += heads
         return layer
 
 
@@ -109,3 +110,4 @@ class CacheLayer:
     row_offsets: Value
     slot_offsets: Value
     slots: Value
+    earlier_heads: int

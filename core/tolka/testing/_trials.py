@@ -16,6 +16,8 @@ from tolka.testing._op_cases import Trial
 
 _GUARD = 0x7FC0BEEF
 _TOLERANCE = 3e-5
+_ROUNDED_CACHE_TOLERANCE = 2e-3
+"""Beside int8 activations, a backend may keep keys and values in 16 bits."""
 _GPU_TOLERANCES = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
 """By the type that activations may be rounded to. int4 rounds them to float16."""
 
@@ -81,6 +83,8 @@ def compare(
     tolerance = _TOLERANCE
     if on_gpu:
         tolerance = _GPU_TOLERANCES[compute_type.removeprefix("int8_").replace("int4", "float16")]
+    if trial.pages and compute_type.startswith(("int8", "int4")):
+        tolerance = max(tolerance, _ROUNDED_CACHE_TOLERANCE)
     for name, result in results.items():
         label = f"{name} {list(result.shape)} of {case} in {compute_type}"
         _require(not np.isnan(result).any(), f"{label} has NaN")

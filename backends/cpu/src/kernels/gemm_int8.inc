@@ -1,41 +1,17 @@
-/* Exact int8 products of weights, which are unsigned on x86, and signed activations.
- *
- * Without VNNI, x86 adds two neighbouring products in 16 bits and saturates. Weights reach 255, so
- * that is safe only while two neighbouring activations sum to at most 128 in magnitude. After the
- * rotation about one quad in twenty breaks this. `summarize` halves such a quad and lists the other
- * half as a spill, which a tile adds after its main loop. So the loop has no extra instruction, and
- * the result is the same integer as with VNNI. */
+/* Exact int8 products of weights, which are unsigned on x86, and signed activations. */
 
 enum { QUAD_BYTES = PANEL * QUAD };
 
+#if INT8_SATURATES
+#include "gemm_int8_runs.inc"
+#else
 static void summarize(row_summary *summary, int8_t *row, int32_t count) {
   ints sums = {0};
-  int32_t spills = 0;
-  for (int32_t start = 0; start < count; start += QUAD * LANES) {
-    ints quads = (ints)load(row + start);
-    sums = dot_quads(sums, splat_int(0x01010101), quads);
-#if INT8_SATURATES
-    for (uint32_t large = quads_above(quads, 128); large; large &= large - 1) {
-      int32_t column = start + QUAD * __builtin_ctz(large);
-      int8_t half[QUAD];
-      for (int i = 0; i < QUAD; i++) {
-        half[i] = (int8_t)(row[column + i] >> 1);
-        row[column + i] = (int8_t)(row[column + i] - half[i]);
-      }
-      summary->spills[spills].column = column;
-      memcpy(&summary->spills[spills++].quad, half, QUAD);
-    }
-#endif
-  }
+  for (int32_t start = 0; start < count; start += QUAD * LANES)
+    sums = dot_quads(sums, splat_int(0x01010101), (ints)load(row + start));
   summary->sum = sum_int_lanes(sums);
-  summary->spill_count = spills;
 }
-
-INLINE ints splat_quad(const void *memory) {
-  int32_t quad;
-  memcpy(&quad, memory, QUAD);
-  return splat_int(quad);
-}
+#endif
 
 #if WITH_I8MM
 #include "gemm_i8mm.inc"
@@ -74,7 +50,7 @@ INLINE void end_int8(const int rows, tile output, int8_sums sums, const row_summ
     for (; INT8_SATURATES && next < end; next++)
       UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) {
         ints weights = (ints)load(panel + (int64_t)next->column * PANEL + j * sizeof(ints));
-        sums[i][j] = dot_quads(sums[i][j], weights, splat_int(next->quad));
+        sums[i][j] = dot_quads(sums[i][j], weights, splat_quad(&next->quad));
       }
     UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
       store(output.data + i * output.stride + j * LANES,
@@ -123,6 +99,12 @@ static void multiply_int8(tile output, packed_rows rows, const tolka_weight *mat
                        panels)
     return;
   }
+#if INT8_SATURATES
+  if (rows.count >= FEWEST_RUN_ROWS) {
+    multiply_by_runs(output, rows, matrix, first_panel, panels);
+    return;
+  }
+#endif
   tiling plan = tiling_for(rows.count, INT8_TILE_ROWS, matrix->panel_bytes, QUAD_BYTES);
   for (int64_t p = first_panel; p < first_panel + panels; p++, output.data += PANEL) {
     const char *panel = matrix->data + p * matrix->panel_bytes;

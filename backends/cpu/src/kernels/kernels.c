@@ -14,7 +14,8 @@
 #include "gemm_float.inc"
 #include "gemm_int8.inc"
 #include "gemm_int4.inc"
-#include "attention.inc"
+#include "attention_scores.inc"
+#include "attention_mix.inc"
 #include "select.inc"
 /* clang-format on */
 
@@ -29,6 +30,9 @@ const kernel_table KERNELS = {
     .round_to_int8 = round_to_int8,
     .round_groups = round_groups,
     .summarize = summarize,
+#if INT8_SATURATES
+    .mark_long_runs = mark_long_runs,
+#endif
     .decode = decode,
     .narrow = narrow,
     .normalize = normalize,
@@ -36,9 +40,14 @@ const kernel_table KERNELS = {
     .add_scaled = add_scaled,
     .add_product = add_product,
     .rotary = rotary,
+    .round_key = round_key,
+    .round_value = round_value,
     .score = score,
     .exponentiate = exponentiate,
     .mix = mix,
+#if MULTIPLIES_INT16
+    .mix_rounded = mix_rounded,
+#endif
     .top = top,
     .sum_exp = sum_exp,
     .sum_from = sum_from,

@@ -13,8 +13,10 @@ enum {
   MAX_PANEL = 64,
   STREAMED_ROWS = 2, /* Products of so few rows are fastest on long runs of panels. */
   QUAD = 4,          /* int8 products are summed four at a time. */
+  RUN = 4 * QUAD,    /* And without VNNI, so many columns at a time. See gemm_int8_runs.inc. */
   INT4_GROUP_BYTES = TOLKA_INT4_GROUP / 2 + 2 * 2, /* With its scale and offset. */
-  KEY_TILE = 2 * MAX_LANES
+  KEY_TILE = 2 * MAX_LANES,
+  KEY_CHUNK = 512
 };
 
 /* The zero of packed int8 weights. x86 multiplies unsigned by signed bytes, and Arm two signed. */
@@ -39,10 +41,11 @@ struct tolka_weight {
   int64_t panel_bytes, bytes;
   char *data;
   float *scales;                /* Of integer matrices, per output. */
+  uint8_t *long_runs;           /* As [panel][run], where the kernels mark them. */
   struct vendor_matrix *vendor; /* Where a vendor's library multiplies it, or NULL. */
 };
 
-/* Half of a quad of activations that was too large to multiply whole. See gemm_int8.inc. */
+/* Part of a quad of activations that was too large to multiply with its run. */
 typedef struct {
   int32_t column;
   int32_t quad;
@@ -50,9 +53,9 @@ typedef struct {
 
 typedef struct {
   float scale;
-  int32_t sum;
+  int32_t sum, spilled_sum;
   int32_t spill_count;
-  spill *spills; /* With room for every quad of the row. */
+  spill *spills; /* With room for two from every quad of the row. */
 } row_summary;
 
 /* For int4 products, one of these for each group follows a row of int8 activations. */
@@ -74,12 +77,24 @@ typedef struct {
   int64_t stride;
 } tile;
 
-/* One head's keys, or its values, in float32 or float16. */
+/* One head's keys, or its values: float32, or int16 with a scale each. A whole vector can be read
+ * at the end of an int16 one. */
 typedef struct {
-  const char **rows;
+  const char **rows; /* With room for one more. */
+  float *scales;
   int32_t count, width;
   tolka_encoding encoding;
 } entries;
+
+typedef struct {
+  float peak, sum;
+} softmax_total;
+
+/* Enough for `score` and for `mix_rounded`. */
+static inline size_t attention_work_bytes(int64_t rows, int64_t width) {
+  int64_t padded = round_up(width, 2 * MAX_LANES);
+  return (padded * (KEY_TILE + rows) + rows) * sizeof(float) + rows * padded_bytes(2 * KEY_CHUNK);
+}
 
 /* `output = activation(product + bias) * (gate + gate_bias) + residual`, skipping what is NULL. */
 typedef struct {
@@ -106,7 +121,10 @@ typedef struct {
   /* Round rotated values to multiples of `peak / 127`, which is returned. */
   float (*round_to_int8)(int8_t *output, const float *x, int32_t count, float peak);
   void (*round_groups)(int8_t *output, const float *x, int32_t count);
+  /* `row` has room for a quad more for each run. */
   void (*summarize)(row_summary *summary, int8_t *row, int32_t count);
+  /* NULL where products have no runs and no spills. */
+  void (*mark_long_runs)(uint8_t *marks, const int8_t *row, int32_t count);
   /* Returns the largest magnitude, which is NaN if any value is. */
   float (*decode)(float *output, const void *data, tolka_encoding encoding, int32_t count,
                   float scale);
@@ -122,12 +140,17 @@ typedef struct {
   void (*rotary)(float *output, const float *x, int32_t count, const float *angles, int32_t pairs,
                  int32_t head_width, bool interleaved);
 
-  /* Rows of `scores` have room for KEY_TILE more keys, and `work` for KEY_TILE padded keys. */
-  void (*score)(tile scores, tile queries, int32_t rows, entries keys, float *work);
-  /* Turns scores into weights that still need dividing by the sum, which is returned. It may
-   * write zeros to MAX_LANES more. */
-  float (*exponentiate)(float *scores, int32_t count);
+  /* These return the scale. */
+  float (*round_key)(int16_t *output, const float *x, int32_t count);
+  float (*round_value)(int16_t *output, const float *x, int32_t count);
+  /* Rows of `scores` have room for KEY_TILE more keys. */
+  void (*score)(tile scores, tile queries, int32_t rows, entries keys, void *work);
+  /* Turns scores into weights that still need dividing by the sum. It may write zeros to MAX_LANES
+   * more. */
+  softmax_total (*exponentiate)(float *scores, int32_t count);
   void (*mix)(tile output, tile weights, int32_t rows, entries values);
+  /* In integers, for at most KEY_CHUNK int16 values. NULL where that is no faster. */
+  void (*mix_rounded)(tile output, tile weights, int32_t rows, entries values, void *work);
 
   /* The `k` largest, in order, with the lower index first among equals. */
   void (*top)(int32_t *indices, float *values, int32_t k, const float *x, int32_t count);

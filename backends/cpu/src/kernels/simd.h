@@ -10,6 +10,8 @@
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
+typedef uint16_t halfwords __attribute__((vector_size(4 * LANES)));
 
 #define FOUR_LANES(f, x, i) f(i, x), f(i + 1, x), f(i + 2, x), f(i + 3, x)
 #if LANES == 4
@@ -47,7 +49,22 @@ INLINE floats load(const void *memory) {
 }
 INLINE void store(void *memory, floats x) { memcpy(memory, &x, sizeof x); }
 
+/* Four bytes in every lane. */
+INLINE ints splat_quad(const void *memory) {
+  int32_t quad;
+  memcpy(&quad, memory, sizeof quad);
+  return splat_int(quad);
+}
+
 #include SIMD
+
+#if !MULTIPLIES_INT16
+INLINE ints pack_halves(ints a, ints b) {
+  shorts both;
+  UNROLLED for (int i = 0; i < 2 * LANES; i++) both[i] = (int16_t)(i < LANES ? a : b)[i % LANES];
+  return (ints)both;
+}
+#endif
 
 /* At most `count` lanes, and zeros in the rest. */
 INLINE floats load_some(const float *memory, int32_t count) {

@@ -11,6 +11,7 @@
 #define ISA_NAME "AVX2"
 #endif
 #define INT8_SATURATES (!WITH_VNNI)
+#define MULTIPLIES_INT16 1
 enum { PANEL_VECTORS = 2, FLOAT_TILE_ROWS = 6, INT8_TILE_ROWS = WITH_VNNI ? 6 : 4 };
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -58,9 +59,36 @@ INLINE ints dot_quads(ints sum, ints a, ints b) {
   return sum;
 }
 
-/* A bit for each quad that has a pair of neighbours whose sum exceeds `limit` in magnitude. */
-INLINE uint32_t quads_above(ints quads, int16_t limit) {
-  __m256i sums = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), (__m256i)quads));
-  return _mm256_movemask_ps(
-      (floats)((ints)_mm256_cmpgt_epi16(sums, _mm256_set1_epi16(limit)) != 0));
+/* Stops the compiler from reordering sums until it runs out of registers. */
+INLINE ints in_register(ints x) {
+  __asm__("" : "+x"(x));
+  return x;
+}
+
+/* A bit for each lane that is not zero. */
+INLINE uint32_t lanes_set(ints x) { return _mm256_movemask_ps((floats)(x == 0)) ^ 0xff; }
+
+INLINE ints byte_magnitudes(ints x) { return (ints)_mm256_abs_epi8((__m256i)x); }
+INLINE ints clamp_bytes(ints x, int8_t limit) {
+  __m256i below = _mm256_min_epi8((__m256i)x, _mm256_set1_epi8(limit));
+  return (ints)_mm256_max_epi8(below, _mm256_set1_epi8((int8_t)-limit));
+}
+
+/* Add to each lane the two products of its int16 halves. */
+INLINE ints dot_pairs(ints sum, ints a, ints b) {
+#if WITH_VNNI
+  return in_register((ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b));
+#else
+  return in_register(sum + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+#endif
+}
+
+/* Pairs of one int16 from each, for the first or last four of every eight. */
+INLINE ints zip_halves(ints a, ints b, const int last) {
+  return (ints)(last ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b)
+                     : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
+}
+
+INLINE ints pack_halves(ints a, ints b) {
+  return (ints)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)a, (__m256i)b), 0xd8);
 }

@@ -11,6 +11,7 @@
 #define ISA_NAME "AVX512"
 #endif
 #define INT8_SATURATES (!WITH_VNNI)
+#define MULTIPLIES_INT16 1
 enum { PANEL_VECTORS = 4, FLOAT_TILE_ROWS = 6, INT8_TILE_ROWS = WITH_VNNI ? 6 : 5 };
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -46,22 +47,47 @@ INLINE ints sum_pairs(ints pairs) {
   return (ints)_mm512_madd_epi16((__m512i)pairs, _mm512_set1_epi16(1));
 }
 
-INLINE ints dot_quads(ints sum, ints a, ints b) {
-#if WITH_VNNI
-  sum = (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
-#else
-  sum += sum_pairs(add_pair_products((ints){0}, a, b));
-#endif
+/* Stops the compiler from copying sums, and from reordering them until it runs out of registers. */
+INLINE ints in_register(ints x) {
 #ifndef TOLKA_EMULATION
-  /* Pins the sum to its register, or the compiler copies and spills it. */
-  __asm__("" : "+v"(sum));
+  __asm__("" : "+v"(x));
 #endif
-  return sum;
+  return x;
 }
 
-/* A bit for each quad that has a pair of neighbours whose sum exceeds `limit` in magnitude. */
-INLINE uint32_t quads_above(ints quads, int16_t limit) {
-  __m512i sums = _mm512_abs_epi16(_mm512_maddubs_epi16(_mm512_set1_epi8(1), (__m512i)quads));
-  __m512i excess = _mm512_subs_epu16(sums, _mm512_set1_epi16(limit));
-  return _mm512_test_epi32_mask(excess, excess);
+INLINE ints dot_quads(ints sum, ints a, ints b) {
+#if WITH_VNNI
+  return in_register((ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));
+#else
+  return in_register(sum + sum_pairs(add_pair_products((ints){0}, a, b)));
+#endif
+}
+
+/* A bit for each lane that is not zero. */
+INLINE uint32_t lanes_set(ints x) { return _mm512_test_epi32_mask((__m512i)x, (__m512i)x); }
+
+INLINE ints byte_magnitudes(ints x) { return (ints)_mm512_abs_epi8((__m512i)x); }
+INLINE ints clamp_bytes(ints x, int8_t limit) {
+  __m512i below = _mm512_min_epi8((__m512i)x, _mm512_set1_epi8(limit));
+  return (ints)_mm512_max_epi8(below, _mm512_set1_epi8((int8_t)-limit));
+}
+
+/* Add to each lane the two products of its int16 halves. */
+INLINE ints dot_pairs(ints sum, ints a, ints b) {
+#if WITH_VNNI
+  return in_register((ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));
+#else
+  return in_register(sum + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+#endif
+}
+
+/* Pairs of one int16 from each, for the first or last four of every eight. */
+INLINE ints zip_halves(ints a, ints b, const int last) {
+  return (ints)(last ? _mm512_unpackhi_epi16((__m512i)a, (__m512i)b)
+                     : _mm512_unpacklo_epi16((__m512i)a, (__m512i)b));
+}
+
+INLINE ints pack_halves(ints a, ints b) {
+  return (ints)_mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0),
+                                        _mm512_packs_epi32((__m512i)a, (__m512i)b));
 }

@@ -3,10 +3,8 @@
 
 #define ISA_NAME "GENERIC"
 #define INT8_SATURATES 0
+#define MULTIPLIES_INT16 0
 enum { PANEL_VECTORS = 2, FLOAT_TILE_ROWS = 4, INT8_TILE_ROWS = 3 };
-
-typedef int16_t shorts __attribute__((vector_size(16)));
-typedef uint16_t halfwords __attribute__((vector_size(16)));
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return a * b + c; }
 /* Like the x86 instructions, these give `b` if either is NaN. */

@@ -24,6 +24,7 @@
 #endif
 
 #define INT8_SATURATES 0
+#define MULTIPLIES_INT16 0
 enum { PANEL_VECTORS = 4, FLOAT_TILE_ROWS = 4, INT8_TILE_ROWS = WITH_DOTPROD ? 4 : 2 };
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }

@@ -1,180 +1,15 @@
-/* Attention, a block of queries at a time: all scores of the block, a softmax per row, the mix.
- * The query heads that share a key head, and the beams that share a memory, are rows of one block,
- * so each key is read once for them all. */
-#include "cache.h"
+/* Checking an attention op, and dividing it into blocks. */
+#include "attention.h"
 
-enum { MOST_BLOCK_ROWS = 48, FEWEST_BLOCK_ROWS = 12, BLOCK_SCORES = 96 << 10 };
-
-/* Some consecutive tokens of one sequence, and one key head. */
-typedef struct {
-  int32_t sequence, head, first_row, tokens;
-} block;
-
-typedef struct {
-  tolka_session *session;
-  const tolka_attention *op;
-  view output, queries, keys, values;
-  cache_view cache, memory;
-  const int32_t *row_offsets;
-  int32_t sequences, key_heads, group;
-  tolka_encoding encoding;
-  const block *blocks;
-  /* Each thread's memory. */
-  size_t queries_at, mixed_at, sums_at, keys_at, values_at, work_at, scores_at;
-} attention_job;
-
-typedef struct {
-  int32_t first, end;
-} span;
-
-static int32_t own_count(const attention_job *job, int32_t sequence) {
-  if (job->op->cache.store) return entry_count(&job->cache, sequence);
-  return job->op->keys.value ? job->row_offsets[sequence + 1] - job->row_offsets[sequence] : 0;
-}
-
-/* The own keys that a query sees, where `position` is the index of its own. */
-static span visible(const tolka_attention *op, int32_t position, int32_t count) {
-  if (!count) return (span){0, 0};
-  int64_t reach = op->window ? op->window : INT32_MAX;
-  return (span){(int32_t)most(0, position + 1 - reach),
-                (int32_t)least(count, position + (op->causal ? 1 : reach))};
-}
-
-static const float *relative_row(const tolka_attention *op, const tolka_weight *table,
-                                 int64_t distance) {
-  int64_t row = clamp(distance + op->relative_left, 0, table->layout.rows - 1);
-  return floats_of(table) + row * op->head_width;
-}
-
-/* In these three, `scores[0]` is for the key at `distance` from the query. */
-static void add_relative_keys(const tolka_attention *op, float *scores, int32_t count,
-                              int64_t distance, const float *query) {
-  const float *previous = NULL;
-  float product = 0;
-  for (int32_t i = 0; i < count; i++) {
-    const float *key = relative_row(op, op->relative_keys, distance + i);
-    if (key != previous) {
-      float parts[8] = {0};
-      for (int32_t k = 0; k < op->head_width; k++) parts[k % 8] += query[k] * key[k];
-      product = 0;
-      for (int k = 0; k < 8; k++) product += parts[k];
-    }
-    scores[i] += product;
-    previous = key;
-  }
-}
-
-static void add_relative_values(const attention_job *job, float *mixed, const float *scores,
-                                int32_t count, int64_t distance) {
-  const tolka_attention *op = job->op;
-  for (int32_t i = 0; i < count;) {
-    const float *value = relative_row(op, op->relative_values, distance + i);
-    float weight = 0;
-    for (; i < count && relative_row(op, op->relative_values, distance + i) == value; i++)
-      weight += scores[i];
-    job->session->kernels->add_scaled(mixed, mixed, value, weight, op->head_width);
-  }
-}
-
-static void add_position_terms(const tolka_attention *op, float *restrict scores, int32_t count,
-                               int32_t distance, int64_t head) {
-  if (op->position_bias) {
-    int64_t columns = op->position_bias->layout.columns, column = distance + columns / 2;
-    const float *restrict bias = floats_of(op->position_bias) + head * columns;
-    int64_t i = 0;
-    for (int64_t end = least(count, -column); i < end; i++) scores[i] += bias[0];
-    for (int64_t end = least(count, columns - column); i < end; i++) scores[i] += bias[column + i];
-    for (; i < count; i++) scores[i] += bias[columns - 1];
-  }
-  if (op->slopes) {
-    float slope = floats_of(op->slopes)[head];
-    for (int32_t i = 0; i < count; i++) scores[i] -= slope * __builtin_fabsf((float)(distance + i));
-  }
-}
-
-/* The memory's entries, then the own ones in `own`. Returns how many the former are. */
-static int32_t list_keys(const attention_job *job, block part, span own, const char **keys,
-                         const char **values) {
-  int32_t remembered = 0;
-  if (job->op->memory.store) {
-    int32_t source = job->op->cache.store || job->op->keys.value
-                         ? sequence_of(&job->memory, part.first_row)
-                         : part.sequence;
-    remembered = entry_count(&job->memory, source);
-    list_entries(&job->memory, source, part.head, 0, remembered, keys, values);
-  }
-  keys += remembered;
-  values += remembered;
-  if (job->op->cache.store) {
-    list_entries(&job->cache, part.sequence, part.head, own.first, own.end, keys, values);
-    return remembered;
-  }
-  int64_t column = (int64_t)part.head * job->op->head_width;
-  for (int32_t i = own.first; i < own.end; i++) {
-    int64_t row = job->row_offsets[part.sequence] + i;
-    *keys++ = (const char *)(row_of(job->keys, row) + column);
-    *values++ = (const char *)(row_of(job->values, row) + column);
-  }
-  return remembered;
-}
-
-static void attend(const void *argument, int32_t task, int thread) {
-  const attention_job *job = argument;
-  const tolka_attention *op = job->op;
-  const kernel_table *kernels = job->session->kernels;
-  block part = job->blocks[task];
-  char *memory = thread_memory(job->session, thread);
-  int32_t width = op->head_width, group = job->group, rows = part.tokens * group;
-  int32_t own = own_count(job, part.sequence);
-  int32_t position = own - (job->row_offsets[part.sequence + 1] - part.first_row);
-  span all = {visible(op, position, own).first, visible(op, position + part.tokens - 1, own).end};
-
-  const char **keys = (const char **)(memory + job->keys_at);
-  const char **values = (const char **)(memory + job->values_at);
-  int32_t remembered = list_keys(job, part, all, keys, values);
-  int32_t count = remembered + all.end - all.first;
-  tile queries = {(float *)(memory + job->queries_at), width};
-  tile mixed = {(float *)(memory + job->mixed_at), width};
-  tile scores = {(float *)(memory + job->scores_at), padded_floats(count + KEY_TILE)};
-  float *sums = (float *)(memory + job->sums_at);
-  int64_t column = (int64_t)part.head * group * width;
-
-  for (int32_t token = 0; token < part.tokens; token++)
-    kernels->activate(queries.data + (int64_t)token * group * width,
-                      row_of(job->queries, part.first_row + token) + column, group * width,
-                      TOLKA_IDENTITY, op->scale, 1);
-  kernels->score(scores, queries, rows, (entries){keys, count, width, job->encoding},
-                 (float *)(memory + job->work_at));
-
-  for (int32_t token = 0, row = 0; token < part.tokens; token++) {
-    span seen = visible(op, position + token, own);
-    /* With a memory, a block is one token, so no own key is hidden between the two kinds. */
-    int32_t hidden = seen.first - all.first, shown = seen.end - seen.first;
-    int32_t distance = seen.first - position - token, total = remembered + shown;
-    for (int32_t member = 0; member < group; member++, row++) {
-      float *whole = scores.data + row * scores.stride, *used = whole + hidden;
-      if (op->relative_keys)
-        add_relative_keys(op, used + remembered, shown, distance, queries.data + row * width);
-      if (op->softcap != 0)
-        kernels->activate(used, used, total, TOLKA_TANH, 1 / op->softcap, op->softcap);
-      add_position_terms(op, used + remembered, shown, distance, part.head * group + member);
-      sums[row] = total ? kernels->exponentiate(used, total) : 1;
-      if (hidden) memset(whole, 0, hidden * sizeof(float));
-      if (hidden + total < count) memset(used + total, 0, (count - hidden - total) * sizeof(float));
-    }
-  }
-
-  kernels->mix(mixed, scores, rows, (entries){values, count, width, job->encoding});
-  for (int32_t token = 0, row = 0; token < part.tokens; token++)
-    for (int64_t member = 0; member < group; member++, row++) {
-      float *result = mixed.data + row * width;
-      if (op->relative_values)
-        add_relative_values(job, result, scores.data + row * scores.stride + remembered,
-                            count - remembered, all.first - position - token);
-      kernels->activate(row_of(job->output, part.first_row + token) + column + member * width,
-                        result, width, TOLKA_IDENTITY, 1 / sums[row], 1);
-    }
-}
+enum {
+  MOST_BLOCK_ROWS = 48,
+  FEWEST_BLOCK_ROWS = 12,
+  BLOCK_SCORES = 96 << 10,
+  /* Shorter sequences gain less from integer products than rounding them costs. */
+  SHORTEST_ROUNDED = 128,
+  /* With fewer blocks than this for each thread, their chunks are shared out too. */
+  BLOCKS_PER_THREAD = 4
+};
 
 static tolka_status open_keys(attention_job *job, const tolka_step *step) {
   const tolka_attention *op = job->op;
@@ -185,7 +20,6 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     job->row_offsets = job->memory.row_offsets;
     job->sequences = job->memory.sequences;
     job->key_heads = job->memory.heads;
-    job->encoding = job->memory.encoding;
   }
   if (op->cache.store) {
     TRY(open_cache(job->session, step, &op->cache, rows, &job->cache));
@@ -193,7 +27,6 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     job->row_offsets = job->cache.row_offsets;
     job->sequences = job->cache.sequences;
     job->key_heads = job->cache.heads;
-    job->encoding = job->cache.encoding;
     for (int32_t i = 0; i < job->sequences; i++)
       REQUIRE(job->row_offsets[i + 1] - job->row_offsets[i] <= entry_count(&job->cache, i),
               "A sequence has more queries than keys");
@@ -203,11 +36,11 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     job->row_offsets = offsets.ints;
     job->sequences = offsets.rows - 1;
     job->key_heads = job->keys.width / op->head_width;
-    job->encoding = TOLKA_FLOAT32;
     REQUIRE_SHAPES(job->keys.rows == rows && same_shape(job->values, job->keys));
   }
   REQUIRE_SHAPES(job->key_heads > 0 && (!op->memory.store || job->memory.heads == job->key_heads));
-  REQUIRE_SHAPES(!job->memory.pages || job->memory.encoding == job->encoding);
+  REQUIRE_SHAPES(!job->memory.pages || !job->cache.pages ||
+                 job->memory.encoding == job->cache.encoding);
   return TOLKA_OK;
 }
 
@@ -229,18 +62,70 @@ static int64_t most_keys(const attention_job *job) {
   return own + remembered;
 }
 
-/* Blocks of one head follow one another, so that its keys are still in the cache. */
-static tolka_status list_blocks(attention_job *job, int32_t block_tokens, int32_t *count) {
-  int64_t limit = (job->queries.rows / block_tokens + (int64_t)job->sequences) * job->key_heads;
-  REQUIRE(limit <= INT32_MAX, "Attention over %d rows is too large", job->queries.rows);
-  TRY(scratch_reserve(&job->session->shared, limit * sizeof(block)));
-  block *blocks = (block *)job->session->shared.data;
-  *count = 0;
+/* Counts the blocks, and lists them unless `blocks` is NULL. Those of one head follow one another,
+ * so that its keys are still in the cache. */
+static int64_t list_blocks(const attention_job *job, int32_t block_tokens, bool by_chunk,
+                           block *blocks) {
+  int64_t count = 0;
   for (int32_t sequence = 0; sequence < job->sequences; sequence++)
     for (int32_t head = 0, end = job->row_offsets[sequence + 1]; head < job->key_heads; head++)
-      for (int32_t row = job->row_offsets[sequence]; row < end; row += block_tokens)
-        blocks[(*count)++] = (block){sequence, head, row, (int32_t)least(block_tokens, end - row)};
-  job->blocks = blocks;
+      for (int64_t row = job->row_offsets[sequence]; row < end; row += block_tokens) {
+        block part = {sequence, head, (int32_t)row, (int32_t)least(block_tokens, end - row), 0, 1};
+        if (by_chunk)
+          part.chunks = (int32_t)most(1, divide_up(key_count(job, part), job->chunk_keys));
+        for (; part.chunk < part.chunks; part.chunk++, count++)
+          if (blocks) blocks[count] = part;
+      }
+  return count;
+}
+
+static bool rounds_operands(attention_job *job, int64_t keys) {
+  const tolka_attention *op = job->op;
+  bool pays = op->encoding == TOLKA_INT16 && job->session->kernels->mix_rounded && is_chunked(op);
+  job->shortest_rounded = pays ? SHORTEST_ROUNDED : INT32_MAX;
+  if (op->cache.store || !op->keys.value) return false;
+  return op->memory.store ? job->memory.encoding == TOLKA_INT16 : keys >= job->shortest_rounded;
+}
+
+static tolka_status reserve_threads(attention_job *job, int64_t rows) {
+  int64_t width = job->op->head_width, keys = job->chunk_keys;
+  job->partial_bytes = partial_bytes(rows, width);
+  size_t size = 0;
+  job->queries_at = place(&size, rows * width * sizeof(float));
+  job->partials_at = place(&size, 2 * job->partial_bytes);
+  job->work_at = place(&size, attention_work_bytes(rows, width));
+  job->entries_at = place(&size, list_bytes(keys));
+  job->scores_at = place(&size, rows * padded_floats(keys + KEY_TILE) * sizeof(float));
+  return reserve_per_thread(job->session, size);
+}
+
+static tolka_status run_blocks(attention_job *job, int32_t block_tokens, int64_t keys) {
+  tolka_session *session = job->session;
+  int64_t count = list_blocks(job, block_tokens, false, NULL);
+  bool by_chunk = keys > job->chunk_keys && session->threads > 1 &&
+                  count < BLOCKS_PER_THREAD * session->threads;
+  if (by_chunk) count = list_blocks(job, block_tokens, true, NULL);
+  REQUIRE(count <= INT32_MAX, "Attention over %d rows is too large", job->queries.rows);
+  bool rounds = rounds_operands(job, keys);
+  int64_t rounded_count = rounds * 2 * (int64_t)job->key_heads * job->keys.rows;
+
+  size_t size = 0;
+  place(&size, count * sizeof(block));
+  size_t partials = place(&size, by_chunk * count * job->partial_bytes);
+  size_t rounded = place(&size, rounded_count * job->op->head_width * sizeof(int16_t));
+  /* Kernels read whole vectors past the last entry. */
+  size_t scales = place(&size, rounded_count * sizeof(float) + CACHE_LINE);
+  TRY(scratch_reserve(&session->shared, size));
+  char *memory = session->shared.data;
+  list_blocks(job, block_tokens, by_chunk, (block *)memory);
+  job->blocks = (block *)memory;
+  job->partials = memory + partials;
+  job->rounded = (int16_t *)(memory + rounded);
+  job->rounded_scales = (float *)(memory + scales);
+
+  if (rounds) pool_run(session->pool, (int32_t)count, round_block, job);
+  pool_run(session->pool, (int32_t)count, attend_block, job);
+  if (by_chunk) pool_run(session->pool, (int32_t)count, merge_block, job);
   return TOLKA_OK;
 }
 
@@ -261,20 +146,11 @@ OP(attention, tolka_attention) {
 
   int64_t keys = most_keys(&job);
   REQUIRE(keys < 1 << 30, "Attention over %lld keys is too large", (long long)keys);
-  int64_t fitting = clamp(BLOCK_SCORES / (keys + 1) / 6 * 6, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS);
+  job.chunk_keys = (int32_t)clamp(keys, 1, is_chunked(op) ? KEY_CHUNK : INT32_MAX);
+  int64_t fitting =
+      clamp(BLOCK_SCORES / job.chunk_keys / 6 * 6, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS);
   bool is_merged = op->memory.store && (op->cache.store || op->keys.value);
-  int32_t block_tokens = is_merged ? 1 : (int32_t)most(1, fitting / job.group), count = 0;
-  int64_t rows = (int64_t)block_tokens * job.group;
-  size_t size = 0;
-  job.queries_at = place(&size, rows * width * sizeof(float));
-  job.mixed_at = place(&size, rows * width * sizeof(float));
-  job.sums_at = place(&size, rows * sizeof(float));
-  job.work_at = place(&size, round_up(width, MAX_LANES) * KEY_TILE * sizeof(float));
-  job.keys_at = place(&size, keys * sizeof(char *));
-  job.values_at = place(&size, keys * sizeof(char *));
-  job.scores_at = place(&size, rows * padded_floats(keys + KEY_TILE) * sizeof(float));
-  TRY(reserve_per_thread(session, size));
-  TRY(list_blocks(&job, block_tokens, &count));
-  pool_run(session->pool, count, attend, &job);
-  return TOLKA_OK;
+  int32_t block_tokens = is_merged ? 1 : (int32_t)most(1, fitting / job.group);
+  TRY(reserve_threads(&job, (int64_t)block_tokens * job.group));
+  return run_blocks(&job, block_tokens, keys);
 }

@@ -5,12 +5,14 @@ tolka_status open_cache(const tolka_session *session, const tolka_step *step,
   view row_offsets = ints_in(step, layer->row_offsets), slots = ints_in(step, layer->slots);
   view slot_offsets = ints_in(step, layer->slot_offsets);
   REQUIRE_SHAPES(layer->store > 0 && layer->offset >= 0 && layer->heads > 0 &&
-                 layer->head_width > 0);
+                 layer->head_width > 0 && layer->earlier_heads >= 0);
   REQUIRE_SHAPES(same_shape(row_offsets, slot_offsets) && slots.width == 1 && slots.stride == 1);
   kv_cache store = {0};
   if (layer->store <= session->cache_count) store = session->caches[layer->store - 1];
-  REQUIRE_SHAPES(!store.page_count ||
-                 (int64_t)layer->heads * layer->head_width <= (store.width - layer->offset) / 2);
+  int64_t scales = store.encoding == TOLKA_INT16 ? 2 * sizeof(float) / sizeof(int16_t) : 0;
+  int64_t offset = layer->offset + scales * layer->earlier_heads;
+  int64_t head_numbers = 2 * (int64_t)layer->head_width + scales;
+  REQUIRE_SHAPES(!store.page_count || layer->heads <= (store.width - offset) / head_numbers);
   TRY(check_offsets(row_offsets, rows));
   TRY(check_offsets(slot_offsets, slots.rows));
   TRY(check_indices(slots, 0, (int64_t)store.page_count * TOLKA_PAGE_SLOTS));
@@ -23,8 +25,9 @@ tolka_status open_cache(const tolka_session *session, const tolka_step *step,
                         .heads = layer->heads,
                         .head_width = layer->head_width,
                         .encoding = store.encoding,
-                        .offset = bytes * layer->offset * TOLKA_PAGE_SLOTS,
-                        .head_bytes = bytes * layer->head_width};
+                        .offset = bytes * offset * TOLKA_PAGE_SLOTS,
+                        .entry_bytes = bytes * layer->head_width,
+                        .head_bytes = bytes * head_numbers * TOLKA_PAGE_SLOTS};
   return TOLKA_OK;
 }
 
@@ -38,13 +41,20 @@ int32_t sequence_of(const cache_view *cache, int64_t row) {
 }
 
 void list_entries(const cache_view *layer, int32_t sequence, int32_t head, int32_t first,
-                  int32_t end, const char **keys, const char **values) {
-  const cache_view cache = *layer; /* A copy, which the stores below cannot change. */
+                  int32_t end, entry_list *list) {
+  /* Copies, which the stores below cannot change. */
+  const cache_view cache = *layer;
+  const entry_list to = *list;
   const int32_t *slots = cache.slots + cache.slot_offsets[sequence];
-  for (int32_t entry = first; entry < end; entry++) {
-    const char *key = *keys++ = key_in(&cache, slots[entry], head);
-    *values++ = key + value_distance(&cache);
+  for (int32_t entry = first, i = to.keys.count; entry < end; entry++, i++) {
+    entry_place found = locate_entry(&cache, slots[entry], head);
+    to.keys.rows[i] = found.key;
+    to.values.rows[i] = found.value;
+    if (!found.key_scale) continue;
+    to.keys.scales[i] = *found.key_scale;
+    to.values.scales[i] = *found.value_scale;
   }
+  list->values.count = list->keys.count += end - first;
 }
 
 typedef struct {
@@ -53,11 +63,15 @@ typedef struct {
   view keys, values;
 } store_job;
 
-static void store_head(const store_job *job, char *entry, const float *head) {
-  if (job->cache.encoding == TOLKA_FLOAT16)
-    job->kernels->narrow(entry, head, job->cache.head_width);
-  else
-    memcpy(entry, head, job->cache.head_bytes);
+static void store_head(const store_job *job, entry_place to, const float *key, const float *value) {
+  int32_t width = job->cache.head_width;
+  if (to.key_scale) {
+    *to.key_scale = job->kernels->round_key((int16_t *)to.key, key, width);
+    *to.value_scale = job->kernels->round_value((int16_t *)to.value, value, width);
+  } else {
+    memcpy(to.key, key, job->cache.entry_bytes);
+    memcpy(to.value, value, job->cache.entry_bytes);
+  }
 }
 
 static void store_row(const void *argument, int64_t row, int thread) {
@@ -66,11 +80,9 @@ static void store_row(const void *argument, int64_t row, int thread) {
   const cache_view *cache = &job->cache;
   int32_t next = sequence_of(cache, row) + 1, width = cache->head_width;
   int32_t slot = cache->slots[cache->slot_offsets[next] - (cache->row_offsets[next] - row)];
-  for (int64_t head = 0; head < cache->heads; head++) {
-    char *key = key_in(cache, slot, head);
-    store_head(job, key, row_of(job->keys, row) + head * width);
-    store_head(job, key + value_distance(cache), row_of(job->values, row) + head * width);
-  }
+  for (int64_t head = 0; head < cache->heads; head++)
+    store_head(job, locate_entry(cache, slot, head), row_of(job->keys, row) + head * width,
+               row_of(job->values, row) + head * width);
 }
 
 OP(store, tolka_store) {

@@ -9,7 +9,7 @@ typedef struct {
   const int32_t *row_offsets, *slot_offsets, *slots;
   int32_t sequences, heads, head_width;
   tolka_encoding encoding;
-  int64_t offset, head_bytes; /* The layer's offset in a page is in bytes too. */
+  int64_t offset, entry_bytes, head_bytes; /* In a page. The offset is in bytes too. */
 } cache_view;
 
 /* `rows` is how many rows the tables must cover. */
@@ -23,18 +23,42 @@ static inline int32_t entry_count(const cache_view *cache, int32_t sequence) {
 /* The sequence that a row belongs to. */
 int32_t sequence_of(const cache_view *cache, int64_t row);
 
-static inline char *key_in(const cache_view *cache, uint32_t slot, int64_t head) {
-  int64_t index = head * 2 * TOLKA_PAGE_SLOTS + slot % TOLKA_PAGE_SLOTS;
-  return cache->pages[slot / TOLKA_PAGE_SLOTS] + cache->offset + index * cache->head_bytes;
+/* In a page, a head has its slots' keys, then their values, and for int16 their scales likewise. */
+typedef struct {
+  char *key, *value;
+  float *key_scale, *value_scale;
+} entry_place;
+
+static inline entry_place locate_entry(const cache_view *cache, uint32_t slot, int64_t head) {
+  char *start = cache->pages[slot / TOLKA_PAGE_SLOTS] + cache->offset + head * cache->head_bytes;
+  int64_t index = slot % TOLKA_PAGE_SLOTS, all = TOLKA_PAGE_SLOTS * cache->entry_bytes;
+  entry_place place = {.key = start + index * cache->entry_bytes};
+  place.value = place.key + all;
+  if (cache->encoding == TOLKA_INT16) {
+    place.key_scale = (float *)(start + 2 * all) + index;
+    place.value_scale = place.key_scale + TOLKA_PAGE_SLOTS;
+  }
+  return place;
 }
 
-/* From a key to its value. */
-static inline int64_t value_distance(const cache_view *cache) {
-  return TOLKA_PAGE_SLOTS * cache->head_bytes;
+typedef struct {
+  entries keys, values;
+} entry_list;
+
+static inline size_t list_bytes(int64_t room) {
+  return 2 * (room + 1) * (sizeof(char *) + sizeof(float));
 }
 
-/* Point to the keys and values of one head, for a sequence's entries from `first` to `end`. */
+static inline entry_list empty_list(char *memory, int64_t room, int32_t width,
+                                    tolka_encoding encoding) {
+  const char **rows = (const char **)memory;
+  float *scales = (float *)(rows + 2 * (room + 1));
+  return (entry_list){{rows, scales, 0, width, encoding},
+                      {rows + room + 1, scales + room + 1, 0, width, encoding}};
+}
+
+/* Add a sequence's entries from `first` to `end`, for one head. */
 void list_entries(const cache_view *cache, int32_t sequence, int32_t head, int32_t first,
-                  int32_t end, const char **keys, const char **values);
+                  int32_t end, entry_list *list);
 
 #endif

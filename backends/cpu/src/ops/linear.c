@@ -39,8 +39,14 @@ static bool take_same_rows(const tolka_weight *a, const tolka_weight *b) {
 
 static int64_t prepared_bytes(const tolka_weight *matrix) {
   int64_t depth = matrix->depth;
+  if (matrix->long_runs) return depth + depth / RUN * QUAD;
   if (matrix->layout.encoding != TOLKA_INT4) return takes_int8(matrix) ? depth : 4 * depth;
   return depth + depth / TOLKA_INT4_GROUP * sizeof(group_summary);
+}
+
+/* Two for each quad, and a cache line that keeps the rows' lists in different cache sets. */
+static int64_t spill_room(const tolka_weight *matrix) {
+  return matrix->long_runs ? 2 * matrix->depth / QUAD + CACHE_LINE / sizeof(spill) : 0;
 }
 
 static void prepare_row(const void *argument, int64_t row, int thread) {
@@ -72,7 +78,7 @@ static void prepare_row(const void *argument, int64_t row, int thread) {
   }
   row_summary *summary = &job->summaries[row];
   summary->scale = kernels->round_to_int8((int8_t *)prepared, work, depth, peak);
-  summary->spills = job->spills + row * (depth / QUAD + 8);
+  summary->spills = job->spills + row * spill_room(matrix);
   if (matrix->vendor)
     make_unsigned(prepared, depth);
   else
@@ -92,7 +98,7 @@ static tolka_status prepare(linear_job *job) {
   size_t size = 0;
   place(&size, rows * job->prepared_stride);
   size_t summaries = place(&size, is_int8 * rows * sizeof(row_summary));
-  size_t spills = place(&size, is_int8 * rows * (depth / QUAD + 8) * sizeof(spill));
+  size_t spills = place(&size, rows * spill_room(job->op->weight) * sizeof(spill));
   TRY(scratch_reserve(&session->shared, size));
   job->prepared = session->shared.data;
   if (is_int8) {
