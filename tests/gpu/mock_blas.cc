@@ -18,7 +18,7 @@ namespace {
 
 enum { R_32F = 0, R_16F = 2, R_8I = 3, R_32I = 10, R_16BF = 14 };
 
-int64_t live_objects, products, addends, requests;
+int64_t live_objects, products, requests;
 
 bool is_mode(const char *mode) {
   const char *set = getenv("MOCK_BLAS");
@@ -99,7 +99,6 @@ void submit(Job job, bool is_int, const void *alpha, const void *beta, void *str
     REQUIRE(job.a.leading % 4 == 0 && job.b.leading % 4 == 0 && job.d.leading % 4 == 0);
   }
   products++;
-  addends += job.beta != 0;
   emulator_enqueue(stream, run, &job, sizeof job);
 }
 
@@ -127,7 +126,6 @@ extern "C" {
 
 int64_t mock_live_objects() { return live_objects; }
 int64_t mock_products() { return products; }
-int64_t mock_addends() { return addends; }
 
 #ifdef HIPBLAS
 

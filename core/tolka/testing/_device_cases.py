@@ -11,6 +11,7 @@ import numpy as np
 
 from tolka.engine import offsets_of
 from tolka.program import Activation
+from tolka.program.ops import Edit
 from tolka.testing import _op_cases
 from tolka.testing._op_cases import Trial
 from tolka.weights import INT4_GROUP, Block, Weight
@@ -61,17 +62,21 @@ def _attend(t: Trial, rows: int, heads: int, width: int, **settings: Any) -> Non
     t.expect(t.builder.attention(queries, width, width**-0.5, **settings))
 
 
-def _prompts(t: Trial, _: Target) -> None:
-    t.exact, lengths = True, [3, 70]
-    keys, values = (t.given(t.random.normal(0, 1, (sum(lengths), 64))) for _ in range(2))
-    own = {"keys": keys, "values": values, "offsets": t.given(offsets_of(lengths))}
-    _attend(t, sum(lengths), 2, 64, position_bias=t.weight(2, 11), **own)
+def _prompts(t: Trial, target: Target) -> None:
+    """Each width of head has its own kernel, and another once the prompts fill the device."""
+    t.exact, lengths = True, [*[34] * (target.multiprocessors // 2), 70]
+    for width in (64, 128, 256):
+        keys, values = (t.given(t.random.normal(0, 1, (sum(lengths), width))) for _ in range(2))
+        own = {"keys": keys, "values": values, "offsets": t.given(offsets_of(lengths))}
+        settings = {"position_bias": t.weight(1, 11)} if width == 64 else {"causal": True}
+        _attend(t, sum(lengths), 1, width, **own, **settings)
     _attend(t, 66, 1, 128, cache=t.filled_cache(1, 128, [140], [66]), causal=True, window=100)
 
 
 def _decoding(t: Trial, _: Target) -> None:
     t.exact = True
     _attend(t, 2, 4, 128, cache=t.filled_cache(1, 128, [600, 5], [1, 1]), causal=True)
+    _attend(t, 1, 2, 256, cache=t.filled_cache(1, 256, [150], [1]), softcap=5.0)
     _attend(t, 5, 2, 64, memory=(memory := t.filled_cache(2, 64, [37, 300], [1, 4])))
     t.expect(t.builder.alignment(t.floats(5, 128), memory, 0.125, range(2)), 300)
     relative = {"relative_keys": t.weight(9, 24), "relative_values": t.weight(9, 24)}
@@ -108,8 +113,13 @@ def _choice(t: Trial, _: Target) -> None:
     t.exact = True
     t.builder.select(t.given(t.random.normal(0, 3, (3, 9000))))
     t.inputs |= {
-        "edits": [[0, 0, 5, 4000], [1, 1, 10, 20], [1, 2, 100, 8000]],
-        "amounts": [0, 9, 1.3],
+        "edits": [
+            [0, Edit.BAN, 5, 4000],
+            [1, Edit.ADD, 10, 20],
+            [1, Edit.PENALIZE, 100, 8000],
+            [2, Edit.PREFER, 6000, 9000],
+        ],
+        "amounts": [0, 9, 1.3, 0],
         "targets": [4500, 11, 8999],
         "sampling": [[1, 1, 1, 0.5], [40, 1, 0.7, 0.8], [0, 0.5, 1, 0.3]],
     }

@@ -51,7 +51,9 @@ def _link(objects: list[Path], library: Path, flags: list[str]) -> Path:
         # Another process may have the old library loaded.
         fresh = library.with_suffix(".new")
         soname = f"-Wl,-soname,{library.name}"
-        subprocess.run(["g++", *flags, "-shared", soname, *objects, "-ldl", "-o", fresh], check=True)
+        subprocess.run(
+            ["g++", *flags, "-shared", soname, *objects, "-ldl", "-o", fresh], check=True
+        )
         fresh.replace(library)
     return library
 
