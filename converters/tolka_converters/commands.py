@@ -23,6 +23,7 @@ from tolka_converters.verification.compare import TOKENS, compare
 from tolka_converters.verification.samples import TEXT, read_lines
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_ENCODING = click.option("--encoding", help="The text's, if it is not UTF-8, UTF-16 or UTF-32.")
 _SOURCE_FLAGS = ("model", "model_path", "model_dir")
 
 
@@ -36,6 +37,7 @@ _SOURCE_FLAGS = ("model", "model_path", "model_dir")
     help=f"{', '.join(QUANTIZATIONS)}.  [default: as the source has it]",
 )
 @click.option("--calibration", type=_FILE, help="Text to calibrate int4 on.")
+@_ENCODING
 @click.option("--vmap", "--vocab_mapping", type=_FILE, help="A vocabulary map to keep with it.")
 @click.option("--from", "framework", help="The source's framework, if the flags leave it open.")
 @click.option("--force", is_flag=True, help="Replace an earlier model, once the new one is done.")
@@ -139,6 +141,7 @@ def _value(parameter: inspect.Parameter, values: list[str]) -> Any:
 @click.argument("model")
 @click.option("--against", metavar="SOURCE", help="What MODEL was made from.  [default: MODEL]")
 @click.option("--text", type=_FILE, help="Text to run on.  [default: a few sentences]")
+@_ENCODING
 @click.option("--tokens", type=click.IntRange(1), default=TOKENS, show_default=True, help="Of it.")
 @click.option("--limit", type=click.FloatRange(0), help="The most divergence that passes.")
 @click.option("--compute-type", default="default", help="For MODEL.  [default: as it was saved]")
@@ -149,6 +152,7 @@ def verify(
     model: str,
     against: str | None,
     text: Path | None,
+    encoding: str | None,
     tokens: int,
     limit: float | None,
     as_json: bool,
@@ -160,7 +164,7 @@ def verify(
     """
     checkpoint = read_checkpoint(model)
     source = read_checkpoint(against) if against else checkpoint
-    lines = read_lines(text, tokens) if text else TEXT
+    lines = read_lines(text, tokens, encoding) if text else TEXT
     report = compare(checkpoint, source, Placement(**placement), lines, tokens=tokens, limit=limit)
     if not against and is_native(checkpoint.files):
         name = read_manifest(checkpoint.files)["source"].get("name")

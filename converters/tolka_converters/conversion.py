@@ -47,6 +47,8 @@ class Options:
     copy_files: Sequence[str] = ()
     vmap: PathLike | None = None
     verify: bool = True
+    encoding: str | None = None
+    """Of the calibration text."""
 
     def __post_init__(self) -> None:
         if self.quantization not in (None, *QUANTIZATIONS):
@@ -76,7 +78,7 @@ def convert(
         checkpoint, quantization["smoothed"] = smoothed(source, options.activation_scales), True
     encodings = plan.choose_encodings(checkpoint, options.quantization)
     spec, extra_files = describe(checkpoint), _extra_files(source.files, options)
-    samples = _calibration(checkpoint, options.calibration) if options.calibration else []
+    samples = _calibration(checkpoint, options)
     if "int4" in encodings.values():
         tokens = sum(map(len, samples))
         quantization |= {"method": "gptq", "tokens": tokens} if samples else {"method": "nearest"}
@@ -111,13 +113,15 @@ def _extra_files(files: ModelFiles, options: Options) -> dict[str, tuple[ModelFi
     return extra
 
 
-def _calibration(checkpoint: Checkpoint, path: PathLike) -> list[Sample]:
+def _calibration(checkpoint: Checkpoint, options: Options) -> list[Sample]:
+    if not options.calibration:
+        return []
     label = checkpoint.files.label
     if checkpoint.spec.audio:
         raise ValueError(f"'{label}' reads sound, so text cannot calibrate it. Choose int8.")
     if checkpoint.saved_type == "int4":
         raise ValueError(f"'{label}' is int4 already. Calibrate its float checkpoint.")
-    lines = read_lines(path, CALIBRATION_TOKENS)
+    lines = read_lines(options.calibration, CALIBRATION_TOKENS, options.encoding)
     return text_samples(checkpoint, load_tokenizer(checkpoint), lines, CALIBRATION_TOKENS)
 
 

@@ -43,9 +43,10 @@ class SafetensorsFile:
             file.seek(0)
             start = file.read(9)
             header_bytes = int.from_bytes(start[:8], "little")
-            if start[8:] != b"{" and start.startswith((b"PK\x03\x04", b"\x80\x02")):
+            is_json = start[8:] == b"{" or start[8:].isspace()
+            if not is_json and start.startswith((b"PK\x03\x04", b"\x80\x02")):
                 raise files.damaged(name, "it is a PyTorch archive under another format's name")
-            if header_bytes > min(size - 8, _MAX_HEADER_BYTES) or start[8:] != b"{":
+            if header_bytes > min(size - 8, _MAX_HEADER_BYTES) or not is_json:
                 raise files.damaged(name, "it is cut short, or has no safetensors header")
             file.seek(8)
             text, data = file.read(header_bytes), range(8 + header_bytes, size)
@@ -54,7 +55,7 @@ class SafetensorsFile:
             self.metadata: Any = header.pop("__metadata__", {})
             self.entries = {key: _entry(key, value, data) for key, value in header.items()}
             _check_places(self.entries, data)
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise files.damaged(name, f"its header does not fit its content ({error})") from None
 
     def tensor(self, name: str, check: Check = unchecked) -> Weight:

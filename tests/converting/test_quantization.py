@@ -1,5 +1,6 @@
 """GPTQ, SmoothQuant and AWQ."""
 
+import re
 import shutil
 
 import numpy as np
@@ -77,6 +78,19 @@ def test_bad_calibration(llama, out, tmp_path):
     text = write_text(tmp_path / "short", 40)
     result = run("convert", llama, "-o", out, "--quantization", "int4", "--calibration", text)
     assert "only 40 tokens" in result.stderr
+
+
+def test_text_in_a_legacy_encoding(llama, out, tmp_path):
+    (text := tmp_path / "text").write_bytes("t5 t6\nt7 é t8\n".encode("cp1252"))
+    for command in (
+        ["convert", llama, "-o", out, "--quantization", "int4", "--calibration", text],
+        ["verify", out, "--text", text],
+    ):
+        refused = run(*command)
+        assert re.search("Line 2 .*--encoding", f"{refused.stderr}{refused.exception}")
+        unknown = run(*command, "--encoding", "none")
+        assert "no text encoding" in f"{unknown.stderr}{unknown.exception}"
+        assert run(*command, "--encoding", "cp1252").exit_code == 0
 
 
 @pytest.mark.parametrize("suffix", ["pt", "safetensors"])

@@ -9,6 +9,7 @@ import yaml
 
 from tolka.errors import ModelError
 from tolka.files import ModelFiles
+from tolka_converters.checksum import chunks_of
 from tolka_converters.native.layout import MANIFEST_FILE
 from tolka_converters.yaml_file import load_yaml
 
@@ -56,10 +57,12 @@ def read_manifest(files: ModelFiles) -> dict[str, Any]:
 
 
 def checksum(files: ModelFiles, name: str) -> str:
-    import hashlib
+    import hashlib  # A load from the packed-weight cache has no use for it.
 
-    with files.open(name) as file:
-        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"  # type: ignore[arg-type]
+    digest = hashlib.sha256()
+    for chunk in chunks_of(files, name, range(files.size(name))):
+        digest.update(chunk)
+    return f"sha256:{digest.hexdigest()}"
 
 
 def changed_files(files: ModelFiles, checksums: Mapping[Any, Any] | None = None) -> list[str]:

@@ -38,10 +38,14 @@ class Sample:
         return len(self.target or self.source)
 
 
-def read_lines(path: str | os.PathLike[str], tokens: int) -> list[str]:
+def read_lines(path: str | os.PathLike[str], tokens: int, encoding: str | None = None) -> list[str]:
     """Enough of a file's lines to give this many tokens."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"'{encoding}' is no text encoding. Try cp1252 or latin-1.") from None
     lines, room = [], 12 * tokens
-    for line in LineReader(Path(path)):
+    for line in LineReader(Path(path), encoding):
         if line.strip():
             lines.append(line[:room])
             if (room := room - len(line)) <= 0:
