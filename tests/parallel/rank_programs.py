@@ -20,6 +20,7 @@ from unittest import mock
 import numpy as np
 
 import tolka
+from tolka.backend import native
 from tolka.engine import lockstep, mpi
 from tolka.program import Matrix
 
@@ -252,6 +253,18 @@ def failure_in_a_run():
         error = outcome(lambda: generate(model))
     model.load_model()
     return error, {"split": generate(model), "whole": generate(shared("llama", False))}
+
+
+def failure_to_join():
+    real = native._Session.join
+
+    def failing(*arguments):
+        if RANK:
+            raise ValueError("no collectives")
+        real(*arguments)
+
+    with mock.patch.object(native._Session, "join", failing):
+        return outcome(load), both(generate)
 
 
 def exits():

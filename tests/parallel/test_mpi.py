@@ -19,7 +19,8 @@ from tolka.testing import save_random_model
 SAME_AS_WHOLE = (
     "llama t5 whisper seeded threads tight_caches speculation stopping_callback closed_streams"
 )
-RECOVERING = "cancellation raising_callback unequal_processors unequal_inputs bad_loads lone_unload failure_in_a_run"
+RECOVERING = "cancellation raising_callback unequal_processors unequal_inputs bad_loads"
+RECOVERING += " lone_unload failure_in_a_run failure_to_join"
 THIS_MACHINE_ONLY = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
@@ -118,6 +119,7 @@ def test_the_model_is_right_after_trouble(results, name):
         ("cancellation", "CancelledError", "CancelledError"),
         ("raising_callback", "Rank 1 failed (KeyError: 'mine')", "KeyError: 'mine'"),
         ("unequal_processors", "took different paths", "took different paths"),
+        ("failure_to_join", "Rank 1 failed (ValueError: no collectives)", "no collectives"),
         ("lone_unload", "Rank 1 has unloaded the model", "The model was unloaded"),
         ("failure_in_a_run", "(MemoryError: no room). To go on, call load_", "MemoryError: no"),
     ],

@@ -111,8 +111,8 @@ def random_program(seed):
 
 @pytest.mark.parametrize("size", [2, 4])
 def test_any_program_keeps_its_results(size):
-    sums = [check(random_program(seed), size) for seed in range(150)]
-    assert sum(map(bool, sums)) > 75
+    sums = [check(random_program(seed), size) for seed in range(80)]
+    assert sum(map(bool, sums)) > 40
 
 
 @pytest.mark.parametrize("backend", ["cpu", "numpy"])

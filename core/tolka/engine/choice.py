@@ -33,7 +33,7 @@ _FALLBACKS = {
 _FASTEST_FIRST = ("int8_float16", "int8_float32", "int16", "float16")
 COMPUTE_TYPES = ("default", "auto", "float", "int8", *_FALLBACKS)
 _DEVICE_SHARE_FOR_CACHES = 0.5
-"""The rest is for steps, for a cache's old copy while it grows, and for other programs."""
+"""The rest is for steps, and for other models and programs."""
 
 
 @dataclass(frozen=True)

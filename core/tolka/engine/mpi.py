@@ -218,7 +218,7 @@ class _MpiRanks(Ranks):
 
 
 def _polling() -> Iterator[float]:
-    """The seconds waited so far. MPI's own waits would keep a core busy for as long as they last."""
+    """The seconds waited so far. MPI's own waits would keep a core busy throughout."""
     started = time.monotonic()
     while True:
         yield (seconds := time.monotonic() - started)

@@ -50,7 +50,7 @@ class Ranks(Group):
 
     @abstractmethod
     def abandon(self, reason: str) -> None:
-        """Leave in the middle of a run, and free the ranks that wait for this one's terms."""
+        """Leave while other ranks may wait for this one inside a backend, and free them."""
 
     def gather(
         self, topic: Hashable, item: T, gives_up: Callable[[], bool] = lambda: False

@@ -19,7 +19,7 @@ from tolka.engine.ranks import Ranks
 from tolka.engine.runner import Runner
 from tolka.engine.sharded_runner import ShardedRunner
 from tolka.engine.workers import Workers
-from tolka.program import Matrix, Program
+from tolka.program import Program
 from tolka.program._sharding import shard
 
 
@@ -89,10 +89,11 @@ class ShardedEngine(Engine):
             cache_bytes, self._prefix_bytes = map(min, zip(*bounds, strict=True))
             draft = residence.drafts[0] if residence.drafts else None
             new_scheduler = self._scheduler_factory(residence.models[0], draft, cache_bytes)
-            residence.workers = Lockstep(ranks, new_scheduler, self._max_queued_batches)
+            ranks.gather("joined", None)
         except BaseException as error:
-            ranks.leave(ranks.blame(error))
+            ranks.abandon(ranks.blame(error))  # The others may be waiting for it to join.
             raise
+        residence.workers = Lockstep(ranks, new_scheduler, self._max_queued_batches)
 
     def _start_workers(self) -> Workers:
         # Only a fork leaves a loaded model without its worker.
@@ -125,8 +126,8 @@ def _own_device(placement: Placement, local_rank: int) -> int:
 
 def _identity(engine: Engine) -> bytes:
     """What must be equal on all ranks. Norms and biases tell fine-tunes apart, and are small."""
-    weights = dict.fromkeys(item for each in engine.programs.values() for item in each.weights)
-    contents = [w.weight.shape if isinstance(w, Matrix) else w.array() for w in weights]
+    weights = engine.checkpoint.weights.items()
+    contents = {name: w.array() if len(w.shape) == 1 else w.shape for name, w in weights}
     draft = engine.draft and engine.draft.spec
     return digest((engine.checkpoint.spec, draft, engine.device, engine.compute_type, contents))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from tolka.program import ops
@@ -148,7 +148,7 @@ class Plan:
             for node in operands:
                 if head_widths.setdefault(alike(node), head_width) != head_width:
                     whole.add(region(node))
-        nodes = [*self._layers, *(span for spans in self.spans.values() for span in spans)]
+        nodes: list[Node] = [*self._layers, *chain.from_iterable(self.spans.values())]
         cuts = {n: self._cut(_width(n), head_widths.get(n)) for n in set(map(alike, nodes))}
         whole.update(region(node) for node, pieces in cuts.items() if not all(pieces))
         for node, run in self._runs:

@@ -93,7 +93,8 @@ class Op:
     @cached_property
     def _operands(self) -> tuple[Any, ...]:
         found: list[Any] = []
-        for name in _operand_names(type(self)):
+        kind: type = type(self)
+        for name in _operand_names(kind):
             if (field := getattr(self, name)) is None:
                 continue
             if isinstance(field, (CacheLayer, Normalization)):
