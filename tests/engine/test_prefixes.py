@@ -20,7 +20,9 @@ def generate(model, prompt, **options):
 
 
 def kept_bytes(scheduler):
-    return sum(pool.in_use * page_bytes(cache, "float32") for cache, pool in scheduler._pools.items())
+    return sum(
+        pool.in_use * page_bytes(cache, "float32") for cache, pool in scheduler._pools.items()
+    )
 
 
 @pytest.mark.parametrize("name", DECODERS)

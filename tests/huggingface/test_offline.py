@@ -33,7 +33,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
         if "owner/absent" in path:
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
         if "/tree/" in path:
-            listed = [{"type": "file", "path": n, "size": len(c), "oid": oid(c)} for n, c in files.items()]
+            listed = [
+                {"type": "file", "path": n, "size": len(c), "oid": oid(c)} for n, c in files.items()
+            ]
             return self.answer(200, body=json.dumps(listed).encode())
         if path.startswith("/api/"):
             facts = {"id": "x", "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
@@ -78,7 +80,9 @@ def test_online_and_then_offline(hub, tmp_path):
         own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}
         kept = {k: v for k, v in os.environ.items() if k[:3] != "HF_" and "proxy" not in k.lower()}
         command = [sys.executable, "-c", LOAD_EACH, *(f"owner/{name}" for name in names)]
-        return list(json.loads(subprocess.check_output(command, env=kept | own | settings)).values())
+        return list(
+            json.loads(subprocess.check_output(command, env=kept | own | settings)).values()
+        )
 
     hub.is_down = False
     sound, gated, absent, half = load("sound", "gated", "absent", "half")

@@ -1,0 +1,77 @@
+"""A surface as text, and what a change to it means for callers.
+
+A surface maps each owner, such as a class, a command or a route, to a list of its items.
+"""
+
+import ast
+import re
+
+REQUIRED = "[required]"
+"""Marks an item that callers or subclasses must supply."""
+_HEAD = "# Tolka's public surface. docs/compatibility.md explains it.\n"
+
+
+def to_text(surface):
+    lines = [[owner, *(f"    {item}" for item in items)] for owner, items in surface.items()]
+    return _HEAD + "".join("\n" + "\n".join(each) + "\n" for each in lines)
+
+
+def from_text(text):
+    parts = [part.splitlines() for part in text.split("\n\n")[1:]]
+    return {owner: [item.strip() for item in items] for owner, *items in parts}
+
+
+def compare(old, new):
+    """The breaks and the additions, each as a line."""
+    breaks = [f"{owner} is gone" for owner in old if owner not in new]
+    additions = [f"{owner} is new" for owner in new if owner not in old]
+    for owner in (owner for owner in old if owner in new):
+        added = [item for item in new[owner] if item not in old[owner]]
+        for item in (item for item in old[owner] if item not in new[owner]):
+            after = next((each for each in added if _key(each) == _key(item)), None)
+            if after is None:
+                breaks.append(f"{owner}: {item} is gone")
+                continue
+            added.remove(after)
+            line = f"{owner}: {item} is now {after}"
+            (additions if _serves(item, after) else breaks).append(line)
+        for item in added:
+            (breaks if item.endswith(REQUIRED) else additions).append(f"{owner}: {item} is new")
+    return breaks, additions
+
+
+def _key(item):
+    return re.split(r"\(| = | \[required", item)[0]
+
+
+def _serves(before, after):
+    """Whether whatever worked with one item works with the other."""
+    if before.endswith(REQUIRED) and not after.endswith(REQUIRED):
+        before = before.removesuffix(f" {REQUIRED}")
+        if "(" not in before:
+            return True
+    if after.endswith(REQUIRED):
+        return False
+    try:
+        old, new = (
+            ast.parse(f"def {item.removeprefix('async ')}: ...").body[0].args
+            for item in (before, after)
+        )
+    except SyntaxError:
+        return False
+    was, now = _defaults(old), _defaults(new)
+    places = [each.arg for each in (*old.posonlyargs, *old.args)]
+    return (
+        places == [each.arg for each in (*new.posonlyargs, *new.args)][: len(places)]
+        and len(new.posonlyargs) <= len(old.posonlyargs)
+        and all(name in now and default in (None, now[name]) for name, default in was.items())
+        and all(now[name] for name in now.keys() - was.keys())
+        and all(getattr(new, rest) or not getattr(old, rest) for rest in ("vararg", "kwarg"))
+    )
+
+
+def _defaults(given):
+    placed = [*given.posonlyargs, *given.args]
+    values = [None] * (len(placed) - len(given.defaults)) + given.defaults + given.kw_defaults
+    pairs = zip([*placed, *given.kwonlyargs], values, strict=True)
+    return {parameter.arg: value and ast.unparse(value) for parameter, value in pairs}
