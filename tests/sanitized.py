@@ -10,7 +10,9 @@ from pathlib import Path
 TESTS = Path(__file__).parent
 SELECTION = [
     "backends/test_conformance.py",
+    "backends/test_attention.py",
     "backends/test_boundary.py",
+    "backends/test_chains.py",
     "engine/test_scheduler.py",
     "families/test_t5.py",
 ]

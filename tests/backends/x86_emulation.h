@@ -24,7 +24,6 @@ static __m256i emulated_dot(__m256i sums, __m256i a, __m256i b) {
 #undef _mm512_mask_storeu_ps
 #undef _mm512_cvtepi16_epi32
 #undef _mm512_cvtph_ps
-#undef _mm512_cvtepi32_epi8
 #undef _mm512_madd_epi16
 #undef _mm512_dpwssd_epi32
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
@@ -33,7 +32,6 @@ static __m256i emulated_dot(__m256i sums, __m256i a, __m256i b) {
 #define _mm512_mask_storeu_ps emulated_masked_store
 #define _mm512_cvtepi16_epi32 emulated_widen
 #define _mm512_cvtph_ps emulated_widen_halves
-#define _mm512_cvtepi32_epi8 emulated_narrow
 
 static floats emulated_masked_load(uint16_t mask, const float *memory) {
   floats x = {0};
@@ -53,9 +51,5 @@ static floats emulated_widen_halves(__m256i x) {
   floats wide = {0};
   for (int i = 0; i < 16; i++) wide[i] = _cvtsh_ss(((__v16hu)x)[i]);
   return wide;
-}
-
-static __m128i emulated_narrow(__m512i x) {
-  return (__m128i) __builtin_convertvector((ints)x, __v16qi);
 }
 #endif

@@ -4,6 +4,8 @@
 
 #include "tolka_backend.h"
 
+enum { MESSAGE_BYTES = 512 };
+
 tolka_status fail(tolka_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 const char *last_error(void);

@@ -120,7 +120,7 @@ void pool_destroy(thread_pool *pool) {
 }
 
 void pool_run(thread_pool *pool, int32_t count, task_function function, const void *job) {
-  if (count <= 1 || pool->threads == 1) {
+  if (count <= 1 || !pool || pool->threads == 1) {
     for (int32_t task = 0; task < count; task++) function(job, task, 0);
     return;
   }

@@ -11,7 +11,7 @@ typedef void (*task_function)(const void *job, int32_t task, int thread);
 tolka_status pool_create(int threads, thread_pool **pool);
 void pool_destroy(thread_pool *pool);
 
-/* Run tasks 0 to `count`, and return when all are done. */
+/* Run tasks 0 to `count`, and return when all are done. With no pool, the caller runs them. */
 void pool_run(thread_pool *pool, int32_t count, task_function function, const void *job);
 
 #endif

@@ -24,9 +24,13 @@ void destroy_model(tolka_model *model) {
 
 tolka_status create_session(tolka_model *model, int32_t threads, tolka_session **result) {
   REQUIRE(threads > 0 && threads <= MAX_THREADS, "A session needs 1 to %d threads", MAX_THREADS);
-  tolka_session *session = malloc(sizeof *session);
-  if (!session) return out_of_memory(sizeof *session);
-  *session = (tolka_session){.model = model, .kernels = model->kernels, .threads = threads};
+  size_t size = (1 + threads) * sizeof(tolka_session);
+  tolka_session *session = malloc(size);
+  if (!session) return out_of_memory(size);
+  for (int i = 0; i <= threads; i++)
+    session[i] = (tolka_session){.model = model, .kernels = model->kernels, .threads = 1};
+  session->threads = threads;
+  session->soloists = session + 1;
   tolka_status status = pool_create(threads, &session->pool);
   if (status == TOLKA_OK)
     *result = session;
@@ -35,12 +39,17 @@ tolka_status create_session(tolka_model *model, int32_t threads, tolka_session *
   return status;
 }
 
-void destroy_session(tolka_session *session) {
-  pool_destroy(session->pool);
+static void free_scratch(tolka_session *session) {
   scratch_free(&session->arena);
   scratch_free(&session->shared);
   scratch_free(&session->outer);
   scratch_free(&session->per_thread);
+}
+
+void destroy_session(tolka_session *session) {
+  pool_destroy(session->pool);
+  free_scratch(session);
+  for (int i = 0; i < session->threads; i++) free_scratch(&session->soloists[i]);
   for (int32_t i = 0; i < session->cache_count; i++) free(session->caches[i].pages);
   free(session->caches);
   heap_free(&session->pages);

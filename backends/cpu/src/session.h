@@ -30,6 +30,8 @@ struct tolka_session {
   scratch outer;      /* For a running op that runs others. */
   scratch per_thread; /* A part of `thread_bytes` for each thread. */
   size_t thread_bytes;
+  /* A session for each thread to run a band in, with no pool and no caches. */
+  tolka_session *soloists;
   kv_cache *caches;
   int32_t cache_count;
   heap pages;

@@ -2,21 +2,15 @@
 
 #include <stdlib.h>
 
+#include "chain.h"
 #include "ops/ops.h"
 #include "platform.h"
-
-struct tolka_step {
-  const tolka_program *program;
-  view *values;
-  int32_t *row_counts; /* Per row set. */
-  size_t *regions;     /* Each one's size, and then its offset. */
-};
 
 tolka_status compile_step(tolka_session *session, const tolka_program *program,
                           tolka_step **result) {
   (void)session;
   REQUIRE(program->bound_count >= 0 && program->bound_count <= program->value_count &&
-              program->row_set_count >= 0 && program->region_count >= 0,
+              program->op_count >= 0 && program->row_set_count >= 0 && program->region_count >= 0,
           "Invalid program: its counts do not fit together");
   for (int32_t i = 0; i < program->value_count; i++) {
     const tolka_value *value = &program->values[i];
@@ -30,11 +24,19 @@ tolka_status compile_step(tolka_session *session, const tolka_program *program,
   size_t values = place(&size, program->value_count * sizeof(view));
   size_t row_counts = place(&size, program->row_set_count * sizeof(int32_t));
   size_t regions = place(&size, program->region_count * sizeof(size_t));
+  size_t chains = place(&size, program->op_count * sizeof(chain));
+  size_t band_offsets = place(&size, program->value_count * sizeof(int64_t));
   char *memory = malloc(size);
   if (!memory) return out_of_memory(size);
   *result = (tolka_step *)memory;
-  **result = (tolka_step){program, (view *)(memory + values), (int32_t *)(memory + row_counts),
-                          (size_t *)(memory + regions)};
+  **result = (tolka_step){program,
+                          (view *)(memory + values),
+                          (int32_t *)(memory + row_counts),
+                          (size_t *)(memory + regions),
+                          (chain *)(memory + chains),
+                          (int64_t *)(memory + band_offsets),
+                          .band = {0}};
+  plan_chains(*result);
   return TOLKA_OK;
 }
 
@@ -64,7 +66,7 @@ static tolka_status lay_out_arena(tolka_session *session, tolka_step *step) {
   for (int32_t i = program->bound_count; i < program->value_count; i++) {
     const tolka_value *value = &program->values[i];
     int32_t rows = step->row_counts[value->row_set];
-    int64_t stride = value->width < 16 ? value->width : padded_floats(value->width);
+    int64_t stride = arena_stride(value->width);
     REQUIRE(rows >= 0, "Invalid program: no input gives the rows of value %d", i + 1);
     if (rows * stride > (int64_t)1 << 44) return out_of_memory(rows * stride);
     step->values[i] = (view){{NULL}, rows, value->width, stride};
@@ -105,15 +107,22 @@ static tolka_status run_op(tolka_session *session, const tolka_step *step, const
   return fail(TOLKA_INVALID_ARGUMENT, "Invalid program: there is no op %d", op->kind);
 }
 
-tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
-                      double *seconds) {
-  TRY(bind(step, buffers));
-  TRY(lay_out_arena(session, step));
-  for (int32_t i = 0; i < step->program->op_count; i++) {
+tolka_status run_ops(tolka_session *session, const tolka_step *step, int32_t first, int32_t end,
+                     double *seconds) {
+  for (int32_t i = first; i < end; i++) {
     double start = seconds ? monotonic_seconds() : 0;
     TRY(run_op(session, step, &step->program->ops[i]));
     if (seconds) seconds[i] += monotonic_seconds() - start;
   }
+  return TOLKA_OK;
+}
+
+tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
+                      double *seconds) {
+  TRY(bind(step, buffers));
+  TRY(lay_out_arena(session, step));
+  for (int32_t i = 0; i < step->program->op_count; i = step->chains[i].end)
+    TRY(run_chain(session, step, i, seconds));
   return TOLKA_OK;
 }
 
@@ -122,6 +131,13 @@ static view resolve(const tolka_step *step, tolka_operand operand, bool is_int) 
   if (operand.value < 1 || operand.value > step->program->value_count) return nothing;
   if (!step->program->values[operand.value - 1].is_int != !is_int) return nothing;
   view whole = step->values[operand.value - 1];
+  if (step->band.rows) {
+    band part = step->band;
+    int64_t offset = step->band_offsets[operand.value - 1];
+    if (whole.rows != part.all_rows) return nothing;
+    whole.floats = offset < 0 ? row_of(whole, part.first_row) : part.memory + offset * part.rows;
+    whole.rows = part.rows;
+  }
   if (!operand.width) return whole;
   if (operand.column < 0 || operand.width < 0 || operand.width > whole.width - operand.column)
     return nothing;

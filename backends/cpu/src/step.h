@@ -4,11 +4,6 @@
 
 #include "session.h"
 
-tolka_status compile_step(tolka_session *session, const tolka_program *program, tolka_step **step);
-void destroy_step(tolka_step *step);
-tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
-                      double *seconds);
-
 /* An operand in this run. One that is absent, or of the wrong type, has -1 rows and no columns. */
 typedef struct {
   union {
@@ -18,6 +13,35 @@ typedef struct {
   int32_t rows, width;
   int64_t stride;
 } view;
+
+/* The rows that ops see, out of `all_rows`. Values that last no longer than their chain lie in
+ * `memory`. See chain.h. */
+typedef struct {
+  int32_t first_row, rows, all_rows;
+  float *memory;
+} band;
+
+struct tolka_step {
+  const tolka_program *program;
+  view *values;
+  int32_t *row_counts;   /* Per row set. */
+  size_t *regions;       /* Each one's size, and then its offset. */
+  struct chain *chains;  /* Per op, the one that starts there. */
+  int64_t *band_offsets; /* Per value, in floats for each row of a band; or -1. */
+  band band;             /* With no rows unless this is a band's copy of the step. */
+};
+
+tolka_status compile_step(tolka_session *session, const tolka_program *program, tolka_step **step);
+void destroy_step(tolka_step *step);
+tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
+                      double *seconds);
+/* `seconds`, unless NULL, has an entry for each op of the program. */
+tolka_status run_ops(tolka_session *session, const tolka_step *step, int32_t first, int32_t end,
+                     double *seconds);
+
+static inline int64_t arena_stride(int32_t width) {
+  return width < 16 ? width : padded_floats(width);
+}
 
 view floats_in(const tolka_step *step, tolka_operand operand);
 view ints_in(const tolka_step *step, tolka_operand operand);

@@ -7,17 +7,22 @@ from collections import defaultdict
 from tolka.program import Program, Value
 
 
+def last_uses(program: Program) -> dict[Value, int]:
+    """The index of the last op that writes or reads each value."""
+    return {value: i for i, op in enumerate(program.ops) for value in (*op.writes, *op.reads)}
+
+
 def plan_regions(program: Program) -> dict[Value, int]:
     """A region for each value that is no input or output. Its size is settled in each run.
 
     Only values of one shape share a region, and never an op's result with one of its operands.
     """
     bound = {*program.inputs.values(), *program.outputs.values()}
-    last_use = {value: op for op in program.ops for value in (*op.writes, *op.reads)}
+    last_use = last_uses(program)
     free: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
     regions: dict[Value, int] = {}
     count = 0
-    for op in program.ops:
+    for index, op in enumerate(program.ops):
         for value in op.writes:
             if value in bound:
                 continue
@@ -29,6 +34,6 @@ def plan_regions(program: Program) -> dict[Value, int]:
                 regions[value] = count
                 count += 1
         for value in dict.fromkeys((*op.reads, *op.writes)):
-            if value not in bound and last_use[value] is op:
+            if value not in bound and last_use[value] == index:
                 free[value.rows, value.width].append(regions[value])
     return regions

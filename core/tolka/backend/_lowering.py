@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolka.backend._abi import constant, ffi
-from tolka.backend._arena import plan_regions
+from tolka.backend._arena import last_uses, plan_regions
 from tolka.backend.interface import Group
 from tolka.program import Cache, CacheLayer, Matrix, Program, Value, ops
 from tolka.weights import Weight
@@ -53,12 +53,13 @@ class LoweredProgram:
         self._cache_encoding = cache_encoding
         self._owned: list[Any] = []
         bound = [*program.inputs.values(), *program.outputs.values()]
-        regions = plan_regions(program)
+        regions, last_ops = plan_regions(program), last_uses(program)
         values = [*bound, *regions]
         self._numbers = {value: number for number, value in enumerate(values, 1)}
         row_sets = {rows: i for i, rows in enumerate(dict.fromkeys(v.rows for v in values))}
         declarations = [
-            (row_sets[v.rows], v.width, v.dtype == "int32", regions.get(v, -1)) for v in values
+            (row_sets[v.rows], v.width, v.dtype == "int32", regions.get(v, -1), last_ops.get(v, -1))
+            for v in values
         ]
         self.struct = ffi.new(
             "tolka_program *",

@@ -74,7 +74,8 @@ typedef struct {
   int32_t row_set;
   int32_t width; /* 0 where the caller's buffer decides. */
   int32_t is_int;
-  int32_t region; /* Of the arena. Values that are never live together share one. */
+  int32_t region;  /* Of the arena. Values of one shape that are never live together share one. */
+  int32_t last_op; /* The index of the last op that uses it. */
 } tolka_value;
 
 /* Some columns of a value. Values count from 1, so a zeroed operand is an absent one. */

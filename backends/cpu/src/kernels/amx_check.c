@@ -62,6 +62,7 @@ static bool products_agree(sample *s, tolka_encoding encoding, float tolerance) 
 static void check(void) {
   amx = kernels_avx512_vnni;
   amx.name = "AMX";
+  amx.fewest_band_rows = 192;
   amx.multiply_int8 = amx_multiply_int8;
   amx.multiply_floats = amx_multiply_floats;
   sample *s = map_memory(sizeof *s);

@@ -35,10 +35,15 @@ INLINE floats load_term(const entry_form form, const char *const *values, int64_
 INLINE void mix_tile(const int rows, const int vectors, const entry_form form, int32_t lanes,
                      tile output, tile weights, const char *const *values, int32_t count,
                      int32_t column) {
-  floats sums[MIX_SUMS];
+  term_sum sums[MIX_SUMS];
   UNROLLED for (int i = 0; i < rows; i++)
-    UNROLLED for (int j = 0; j < vectors; j++)
-      sums[i * vectors + j] = load_some(at(output, i, column + j * LANES).data, lanes);
+    UNROLLED for (int j = 0; j < vectors; j++) {
+      const float *from = at(output, i, column + j * LANES).data;
+      if (form == AS_PAIRS)
+        memcpy(&sums[i * vectors + j].whole, from, sizeof(ints));
+      else
+        sums[i * vectors + j].real = load_some(from, lanes);
+    }
   for (int64_t k = 0; k < count; k++) {
     if (rows < vectors) {
       floats weight[ATTENTION_ROWS];
@@ -46,7 +51,7 @@ INLINE void mix_tile(const int rows, const int vectors, const entry_form form, i
       UNROLLED for (int j = 0; j < vectors; j++) {
         floats part = load_term(form, values, k, column, j, lanes);
         UNROLLED for (int i = 0; i < rows; i++)
-          sums[i * vectors + j] = add_terms(form, sums[i * vectors + j], weight[i], part);
+          add_terms(form, &sums[i * vectors + j], weight[i], part);
       }
     } else {
       floats parts[MIX_SUMS];
@@ -55,13 +60,18 @@ INLINE void mix_tile(const int rows, const int vectors, const entry_form form, i
       UNROLLED for (int i = 0; i < rows; i++) {
         floats weight = splat(*at(weights, i, k).data);
         UNROLLED for (int j = 0; j < vectors; j++)
-          sums[i * vectors + j] = add_terms(form, sums[i * vectors + j], weight, parts[j]);
+          add_terms(form, &sums[i * vectors + j], weight, parts[j]);
       }
     }
   }
   UNROLLED for (int i = 0; i < rows; i++)
-    UNROLLED for (int j = 0; j < vectors; j++)
-      store_some(at(output, i, column + j * LANES).data, sums[i * vectors + j], lanes);
+    UNROLLED for (int j = 0; j < vectors; j++) {
+      float *to = at(output, i, column + j * LANES).data;
+      if (form == AS_PAIRS)
+        memcpy(to, &sums[i * vectors + j].whole, sizeof(ints));
+      else
+        store_some(to, sums[i * vectors + j].real, lanes);
+    }
 }
 
 /* Across a head, in the widest tiles that the registers allow for this many rows. */

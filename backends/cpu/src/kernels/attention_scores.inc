@@ -45,12 +45,17 @@ INLINE floats load_entry(const char *row, int32_t column, int32_t count, entry_f
   return load_some((const float *)row + column, form == AS_PAIRS ? LANES : count);
 }
 
-INLINE floats add_terms(entry_form form, floats sum, floats a, floats b) {
+/* A form uses one member. Given one that is cast to and fro, GCC keeps both types in registers. */
+typedef struct {
+  floats real;
+  ints whole;
+} term_sum;
+
+INLINE void add_terms(entry_form form, term_sum *sum, floats a, floats b) {
 #if MULTIPLIES_INT16
-  if (form == AS_PAIRS) return (floats)dot_pairs((ints)sum, (ints)a, (ints)b);
+  if (form == AS_PAIRS) sum->whole = dot_pairs(sum->whole, (ints)a, (ints)b);
 #endif
-  (void)form;
-  return multiply_add(a, b, sum);
+  if (form != AS_PAIRS) sum->real = multiply_add(a, b, sum->real);
 }
 
 /* To [column][key]. Keys past the last repeat it. */
@@ -78,19 +83,22 @@ INLINE void transpose_keys(const entry_form form, float *work, const char *const
 INLINE void score_tile(const int rows, const int vectors, const entry_form form, tile scores,
                        tile queries, const float *keys, int32_t width, const float *query_scales,
                        const floats *key_scales) {
-  floats sums[ATTENTION_ROWS][SCORE_VECTORS] = {{{0}}};
+  term_sum sums[ATTENTION_ROWS][SCORE_VECTORS];
+  UNROLLED for (int i = 0; i < rows; i++)
+    UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (term_sum){{0}, {0}};
   UNROLLED_TWICE for (int64_t k = 0; k < width; k++) {
     floats column[SCORE_VECTORS];
     UNROLLED for (int j = 0; j < vectors; j++) column[j] = load(keys + k * SCORE_KEYS + j * LANES);
     UNROLLED for (int i = 0; i < rows; i++) {
       floats query = splat(queries.data[i * queries.stride + k]);
       UNROLLED for (int j = 0; j < vectors; j++)
-        sums[i][j] = add_terms(form, sums[i][j], query, column[j]);
+        add_terms(form, &sums[i][j], query, column[j]);
     }
   }
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int j = 0; j < vectors; j++) {
-      floats result = form == AS_PAIRS ? to_floats((ints)sums[i][j]) * query_scales[i] : sums[i][j];
+      floats result =
+          form == AS_PAIRS ? to_floats(sums[i][j].whole) * query_scales[i] : sums[i][j].real;
       store(scores.data + i * scores.stride + j * LANES,
             form == AS_FLOATS ? result : result * key_scales[j]);
     }

@@ -39,6 +39,7 @@ INLINE prefetcher prefetcher_for(const char *panel, tiling plan, int32_t index) 
 
 INLINE void prefetch_step(prefetcher *ahead, int step_bytes) {
   UNROLLED for (int line = 0; line < step_bytes; line += CACHE_LINE) {
+    if (line && ahead->step <= CACHE_LINE) break;
     if (ahead->is_near)
       __builtin_prefetch((const void *)(ahead->address + line), 0, 3);
     else

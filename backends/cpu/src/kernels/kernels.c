@@ -22,6 +22,7 @@
 const kernel_table KERNELS = {
     .name = ISA_NAME,
     .panel_width = PANEL,
+    .fewest_band_rows = 48,
     .multiply_floats = multiply_floats,
     .multiply_int8 = multiply_int8,
     .multiply_int4 = multiply_int4,

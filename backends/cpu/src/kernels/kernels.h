@@ -106,6 +106,8 @@ typedef struct {
 typedef struct {
   const char *name;
   int32_t panel_width;
+  /* With so many rows, a product hides the time that its weights take to arrive. */
+  int32_t fewest_band_rows;
 
   /* Products of `rows` with some panels. All of each panel's outputs are written. */
   void (*multiply_floats)(tile output, packed_rows rows, const tolka_weight *matrix,

@@ -35,8 +35,10 @@ INLINE floats load_float16(const void *memory) {
 }
 
 INLINE void store_low_bytes(int8_t *memory, const ints x[QUAD]) {
-  UNROLLED for (int i = 0; i < QUAD; i++)
-      _mm_storeu_si128((void *)(memory + i * LANES), _mm512_cvtepi32_epi8((__m512i)x[i]));
+  __m512i bytes = _mm512_packs_epi16(_mm512_packs_epi32((__m512i)x[0], (__m512i)x[1]),
+                                     _mm512_packs_epi32((__m512i)x[2], (__m512i)x[3]));
+  __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  store(memory, (floats)_mm512_permutexvar_epi32(order, bytes));
 }
 
 /* The two halves of `dot_quads`, for products small enough to be summed in 16 bits. */
