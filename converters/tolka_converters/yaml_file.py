@@ -1,18 +1,13 @@
-"""Read YAML from an untrusted file in bounded time and memory."""
+"""Read a model's YAML file."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import yaml
-
+from tolka.bounded_yaml import parse_yaml
 from tolka.files import ModelFiles
 
 MAX_BYTES = 4 << 20
-_MAX_DEPTH = 32
-_MAX_NODES = 200_000
-_MAX_SCALAR_LENGTH = 4096
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def load_yaml(files: ModelFiles, name: str, text: bytes | None = None) -> Any:
@@ -20,38 +15,9 @@ def load_yaml(files: ModelFiles, name: str, text: bytes | None = None) -> Any:
     if text is None:
         with files.open(name) as file:
             text = file.read(MAX_BYTES + 1)
-    try:
-        _check_bounded(text)
-        return yaml.load(text, _Loader)
-    # Constructing a value such as `!!int x` raises whatever its conversion does.
-    except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
-        raise files.damaged(name, " ".join(str(error).split())) from None
-
-
-def _check_bounded(text: bytes) -> None:
-    """Aliases can expand exponentially, and deep nesting overflows the parser's stack."""
     if len(text) > MAX_BYTES:
-        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-    total = 0
-    sizes: dict[str | None, int] = {}
-    unfinished: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            unfinished.append((event.anchor, total))
-            sizes[event.anchor] = _MAX_NODES  # Until it ends, an alias would make it hold itself.
-            total += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = unfinished.pop()
-            sizes[anchor] = total - start
-        elif isinstance(event, yaml.ScalarEvent):
-            # Reading a number in base 60 takes quadratic time.
-            if len(event.value) > _MAX_SCALAR_LENGTH:
-                raise ValueError(f"a value has more than {_MAX_SCALAR_LENGTH} characters")
-            sizes[event.anchor] = 1 + len(event.value) // 64
-            total += sizes[event.anchor]
-        elif isinstance(event, yaml.AliasEvent):
-            total += sizes.get(event.anchor, 0)
-        if len(unfinished) > _MAX_DEPTH:
-            raise ValueError("it is nested too deeply")
-        if total > _MAX_NODES:
-            raise ValueError(f"with its aliases expanded, it has more than {_MAX_NODES} values")
+        raise files.damaged(name, f"it is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        return parse_yaml(text)
+    except ValueError as error:
+        raise files.damaged(name, str(error)) from None

@@ -10,8 +10,6 @@ import tolka_specs
 from tolka.errors import ModelError
 from tolka.memo import remembered
 
-MAX_NODES = 100_000
-_MAX_DEPTH = 40
 _KEY_TYPES = {
     **dict.fromkeys(["extends", "class", "section"], str),
     **dict.fromkeys(["spellings", "defaults", "requires", "parts"], dict),
@@ -36,14 +34,9 @@ def read_document(path: Path, heirs: tuple[Path, ...] = ()) -> Mapping[str, Any]
 
 
 def _parse(text: bytes) -> dict[str, Any]:
-    import yaml
+    from tolka.bounded_yaml import parse_yaml
 
-    loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    try:
-        _check_size(text, loader)
-        document = yaml.load(text, loader)
-    except yaml.YAMLError as error:
-        raise ValueError(error) from None
+    document = parse_yaml(text)
     if not isinstance(document, dict):
         raise ValueError("it must be a mapping")
     # A misspelt `requires` would otherwise let through the very settings that it is there to stop.
@@ -53,25 +46,6 @@ def _parse(text: bytes) -> dict[str, Any]:
         if not isinstance(value, _KEY_TYPES[key]):
             raise ValueError(f"'{key}' must be a {'name' if _KEY_TYPES[key] is str else 'mapping'}")
     return document
-
-
-def _check_size(text: bytes, loader: Any) -> None:
-    """Aliases can multiply a few lines without end, and deep nesting overflows the C parser."""
-    import yaml
-
-    total = 0
-    sizes: dict[str | None, int] = {}
-    unclosed: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            unclosed.append((event.anchor, total))
-            sizes[event.anchor] = MAX_NODES  # Until its end, an alias would put it inside itself.
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = unclosed.pop()
-            sizes[anchor] = total - start
-        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if total > MAX_NODES or len(unclosed) > _MAX_DEPTH:
-            raise ValueError(f"it expands to over {MAX_NODES} values or {_MAX_DEPTH} levels")
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tolka.errors import ModelError
-from tolka_models._document import MAX_NODES
 
+_MAX_NODES = 100_000
 _MAX_REPEAT = 4096
 
 
@@ -47,8 +47,8 @@ def insert_parts(template: Any, parts: Mapping[str, Any]) -> Any:
     nodes = itertools.count()
 
     def inserted(item: Any, inside: tuple[str, ...]) -> Any:
-        if next(nodes) > MAX_NODES:
-            raise ModelError(f"The family file's parts expand to over {MAX_NODES} values")
+        if next(nodes) > _MAX_NODES:
+            raise ModelError(f"The family file's parts expand to over {_MAX_NODES} values")
         if isinstance(item, list):
             return [inserted(child, inside) for child in item]
         if isinstance(item, dict):

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import tolka
-from tolka.commands import argument_text, model_options, open_output
+from tolka.commands import LineReader, argument_text, model_options, open_output
 
 _SUFFIXES = {"text": ".txt", "srt": ".srt", "vtt": ".vtt", "json": ".json"}
 _FLAGS = {"temperatures": "temperature", "use_context": "no-context"}
@@ -78,7 +78,9 @@ def transcribe(
     settings = _settings(model, transcriber, options)
     if output_dir:
         output_dir.mkdir(parents=True, exist_ok=True)
-    inputs, failures = [path for path in audio if path.is_file()], 0
+    inputs: list[Path | LineReader] = [path for path in audio if path.is_file()]
+    inputs += [LineReader()] * (Path("-") in audio)  # Standard input may be a file too.
+    failures = 0
     for path, target in zip(audio, targets, strict=True):
         try:
             with open_output(target, inputs) as write:

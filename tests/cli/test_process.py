@@ -119,6 +119,15 @@ def test_redirected_input_is_not_overwritten(command, tmp_path):
     assert path.read_text() == "a\n"
 
 
+def test_closed_standard_streams(command, answer):
+    def closing(redirection, *texts):
+        return finished(["bash", "-c", f'exec "$@" {redirection}', "-", *command, *texts])
+
+    assert b"Standard input is closed" in closing("<&-").stderr
+    assert b"Standard output is closed" in closing(">&-", TEXT).stderr
+    assert closing("2>&-", TEXT).stdout == answer
+
+
 def test_locale_that_is_not_utf_8(command, answer, tmp_path):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     link = Path(tmp_path, "modèle 1")

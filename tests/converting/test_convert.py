@@ -60,6 +60,13 @@ def test_arguments_of_argparse(llama, out):
     assert read_checkpoint(out).saved_type == "int8_float16"
 
 
+def test_the_path_of_a_source_file(llama):
+    converter = tolka.converters.TransformersConverter(llama)
+    assert Path(converter.get_model_file("config.json")).samefile(llama / "config.json")
+    with pytest.raises(ValueError, match=r"absent\.txt does not exist"):
+        converter.get_model_file("absent.txt")
+
+
 def test_flags_choose_the_converter(llama, out, monkeypatch):
     given = []
 

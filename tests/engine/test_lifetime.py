@@ -1,6 +1,7 @@
 """Threads, callbacks and unloading: nothing hangs, and nothing outlives its model."""
 
 import gc
+import pickle
 import threading
 import time
 import weakref
@@ -9,6 +10,7 @@ from itertools import islice
 
 import pytest
 
+import tolka
 from engine.texts import words
 from tolka.engine.cancellation import Cancellation
 
@@ -172,3 +174,9 @@ def test_a_failed_call_does_not_keep_its_model_alive(load):
         model.generate_batch(PROMPT * 3, max_batch_size=1, callback=lambda _: 1 / 0)
     del model
     eventually(lambda: gc.collect() >= 0 and engine() is None)
+
+
+@pytest.mark.parametrize("loader", [tolka.Generator, tolka.load])
+def test_sending_a_model_to_another_process_says_what_to_do(folders, loader):
+    with pytest.raises(TypeError, match="pass its path"):
+        pickle.dumps(loader(folders["llama"]))

@@ -94,10 +94,11 @@ def test_running_past_the_position_table_fails_alone(load):
     assert len(short.result().sequences[0]) == 30
 
 
-@pytest.mark.parametrize(("compute_type", "tokens"), [("float32", 256), ("int8", 512)])
+@pytest.mark.parametrize(("compute_type", "tokens"), [("float32", 256), ("int8", 400)])
 def test_the_bound_counts_the_bytes_that_entries_really_take(
     load, monkeypatch, compute_type, tokens
 ):
-    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.0625")  # A token has 64 numbers.
+    # A token has 64 numbers. In int16 it has 8 float32 scales too, which makes 160 bytes.
+    monkeypatch.setenv("TOLKA_KV_CACHE_MB", "0.0625")
     with pytest.raises(MemoryError, match=f"full, at {tokens} tokens"):
         load("llama", compute_type=compute_type).score_batch([words(600, 1)])

@@ -23,11 +23,11 @@ ALIASES = "parts:\n  a0: &a0 {x: 1}\n" + doubling("  a{new}: &a{new} [*a{old}, *
 MERGES = ALIASES.replace("[", "{<<: [").replace("]", "]}")
 PARTS = "spec: {labels: $a30}\nparts:\n" + doubling("  a{new}: [$a{old}, $a{old}]\n")
 FILES = {
-    "aliases": (ALIASES, "expands"),
-    "merges": (MERGES, "expands"),
+    "aliases": (ALIASES, "expanded"),
+    "merges": (MERGES, "expanded"),
     "parts": (PARTS, "expand"),
-    "circle": ("spec: &a {labels: *a}", "expands"),
-    "depth": ("spec: " + "[" * 100_000, "levels|depth"),
+    "circle": ("spec: &a {labels: *a}", "expanded"),
+    "depth": ("spec: " + "[" * 100_000, "deeply|depth"),
     "repeats": ("spec: {labels: {repeat: 4096, a: {repeat: 4096, a: {repeat: 4096}}}}", "at most"),
     "top key": ("require: {hidden_act: [relu]}", "'require'"),
     "type": ("defaults: [1]", "'defaults' must be a mapping"),

@@ -93,6 +93,28 @@ def test_graphs_are_bounded_and_go_with_their_session(emulator, count):
     assert count("graphs") == before
 
 
+def test_arrays_are_copied_while_another_thread_captures(emulator):
+    """A copy waits for the whole device, which the runtime forbids during a capture."""
+    builder = Builder()
+    x = builder.input("x", width=1, dtype="float32")
+    for _ in range(300):
+        x = builder.scale(x, -1)
+    builder.output("y", x)
+    program = builder.build()
+
+    def capture():
+        with rig(emulator, program) as tested:
+            return [tested.run({"x": [3] * (1 + i // 2)})["y"][0, 0] for i in range(16)]
+
+    given, copied = np.ones(1), np.zeros(1)
+    with ThreadPoolExecutor(1) as pool:
+        emulator._gpu.copy(0, copied.ctypes.data, given.ctypes.data, given.nbytes)
+        results = pool.submit(capture)
+        while not results.done():
+            emulator._gpu.copy(0, copied.ctypes.data, given.ctypes.data, given.nbytes)
+    assert (results.result(), copied) == ([3] * 16, given)
+
+
 def test_graphs_can_be_switched_off(emulator, count):
     emulator.switch_off("graphs")
     before = count("captures")

@@ -146,6 +146,14 @@ def test_mistakes_are_explained(tmp_path, monkeypatch, arguments, message):
     assert (tmp_path / "a.wav").read_bytes() == before
 
 
+def test_a_recording_on_standard_input_is_not_overwritten(tmp_path):
+    path = write_wav(tmp_path / "a.wav", silence(1))
+    command = [sys.executable, "-m", "tolka", "transcribe", hub_folder(TINY), "-", "-o", path]
+    with path.open("rb") as file:
+        assert b"same file" in subprocess.run(command, stdin=file, capture_output=True).stderr
+    assert path.read_bytes().startswith(b"RIFF")
+
+
 def test_whisper_options_are_refused_for_other_models(tmp_path):
     save_ctc(wav2vec2(), tmp_path)
     path = write_wav(tmp_path / "a.wav", noise(RATE) / 9)

@@ -8,17 +8,32 @@ import re
 
 REQUIRED = "[required]"
 """Marks an item that callers or subclasses must supply."""
-_HEAD = "# Tolka's public surface. docs/compatibility.md explains it.\n"
+_HEAD = "# Tolka's public surface. docs/compatibility.md explains it."
+_SEPARATOR = "  |  "
+_WIDTH = 100
 
 
 def to_text(surface):
-    lines = [[owner, *(f"    {item}" for item in items)] for owner, items in surface.items()]
-    return _HEAD + "".join("\n" + "\n".join(each) + "\n" for each in lines)
+    """Each owner on a line, and under it its items, as many to a line as fit."""
+    lines = [_HEAD]
+    for owner, items in surface.items():
+        lines.append(owner)
+        for item in items:
+            if lines[-1] != owner and len(lines[-1] + _SEPARATOR + item) <= _WIDTH:
+                lines[-1] += _SEPARATOR + item
+            else:
+                lines.append(f"    {item}")
+    return "\n".join(lines) + "\n"
 
 
 def from_text(text):
-    parts = [part.splitlines() for part in text.split("\n\n")[1:]]
-    return {owner: [item.strip() for item in items] for owner, *items in parts}
+    surface, owner = {}, None
+    for line in text.splitlines()[1:]:
+        if line.startswith(" "):
+            surface[owner] += line.strip().split(_SEPARATOR)
+        else:
+            surface[owner := line] = []
+    return surface
 
 
 def compare(old, new):

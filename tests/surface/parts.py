@@ -17,14 +17,16 @@ _VARIABLE = r"(?:TOLKA|CT2|OMP)_[A-Z0-9_]*[A-Z0-9]"
 
 
 def python():
+    """A `record` has an attribute for each parameter of its constructor."""
     found = {}
     for module, names in public_names().items():
         found[module] = [signature(name) for name in names if name.members is None]
         for name in (name for name in names if name.members is not None):
-            found[f"class {module}.{name.name}"] = [
+            members = [member for member in name.members if member.name not in name.fields]
+            found[f"{'record' if name.fields else 'class'} {module}.{name.name}"] = [
                 *([signature(name)] if name.parameters else []),
                 *(f"inherits {base}" for base in name.bases),
-                *sorted(signature(m) + f" {REQUIRED}" * m.is_abstract for m in name.members),
+                *sorted(signature(m) + f" {REQUIRED}" * m.is_abstract for m in members),
             ]
     return found
 

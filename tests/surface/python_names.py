@@ -12,7 +12,7 @@ from tolka.plugin import registry
 
 _FUNCTION = ast.FunctionDef | ast.AsyncFunctionDef
 _PLAIN = ast.Constant | ast.Tuple | ast.UnaryOp
-_PUBLIC = re.compile(r"[^_].*|__(?!init|post_init|repr|slots|getattr|del)\w+__")
+_PUBLIC = re.compile(r"[^_].*|__(?!init|post_init|repr|slots|getattr|getstate|del)\w+__")
 _FILES = {
     ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for folder in ("backends/*", "converters", "core", "plugins", "specs")
@@ -34,6 +34,8 @@ class Name:
     members: list["Name"] | None = None
     """Of a class."""
     bases: list[str] = field(default_factory=list)
+    fields: list[str] = field(default_factory=list)
+    """Of a data class: the parameters that are its attributes too."""
 
 
 @cache
@@ -195,7 +197,7 @@ def _class(module, node, text):
         elif name not in ("ABC", "Generic", "Protocol"):
             made.bases.append(name)
     if fields := _fields(module, node):
-        made.parameters = _parameters(fields)
+        made.parameters, made.fields = _parameters(fields), list(fields)
     for each, text in _statements(node.body):
         if isinstance(each, _FUNCTION):
             function = _function(module, each, text, is_method=True)

@@ -55,7 +55,7 @@ def test_real_model():
 def test_lines_and_their_ends_are_kept(translator, sources):
     a, b = (translator.translate(text, "en", "de", **SHORT) for text in SENTENCES[:2])
     assert a != b
-    text = f"{SENTENCES[0]}\r\n\n \n{SENTENCES[1]}\n"
+    text = f"\ufeff{SENTENCES[0]}\r\n\ufeff\n \n{SENTENCES[1]}\n"
     assert translator.translate([text, ""], "en", "de", **SHORT) == [f"{a}\r\n\n\n{b}\n", ""]
     assert sources == [TASK + text for text in SENTENCES[:2]] * 2
 

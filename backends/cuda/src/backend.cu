@@ -107,9 +107,9 @@ tolka_gpu gpu_table() {
   table.copy = [](int32_t index, void *to, const void *from, int64_t bytes) {
     REQUIRE(bytes >= 0, "An array cannot have %lld bytes", (long long)bytes);
     return on_device(index, [&] {
-      TRY_GPU(GPU(DeviceSynchronize)());
+      TRY(synchronize_device());
       if (bytes) TRY_GPU(GPU(Memcpy)(to, from, bytes, GPU(MemcpyDefault)));
-      return status_of(GPU(DeviceSynchronize)());
+      return synchronize_device();
     });
   };
   table.locate = [](const void *memory, int32_t *index) {

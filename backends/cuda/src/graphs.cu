@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <mutex>
+#include <shared_mutex>
 
 #include "graphs.h"
 
@@ -6,6 +8,14 @@ namespace tolka {
 
 constexpr size_t MOST_GRAPHS = 192;
 constexpr int MOST_FAILURES = 3;
+
+// Shared by captures.
+static std::shared_mutex capture_mutex;
+
+tolka_status synchronize_device() {
+  std::unique_lock<std::shared_mutex> lock(capture_mutex);
+  return status_of(GPU(DeviceSynchronize)());
+}
 
 tolka_status Graphs::queue(const std::vector<int64_t> &signature, GPU(Stream_t) stream,
                            const std::function<tolka_status()> &launch, bool *was_replayed) {
@@ -33,6 +43,7 @@ GPU(GraphExec_t)
 Graphs::capture(GPU(Stream_t) stream, const std::function<tolka_status()> &launch) {
   GPU(Graph_t) graph = nullptr;
   GPU(GraphExec_t) executable = nullptr;
+  std::shared_lock<std::shared_mutex> lock(capture_mutex);
   if (status_of(GPU(StreamBeginCapture)(stream, GPU(StreamCaptureModeThreadLocal)))) return nullptr;
   is_capturing_ = true;
   tolka_status status = launch();

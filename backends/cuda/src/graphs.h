@@ -9,6 +9,10 @@
 
 namespace tolka {
 
+// Wait for every stream of the current device. The runtime forbids that during any thread's
+// capture, so this keeps clear of the sessions' captures.
+tolka_status synchronize_device();
+
 class Graphs {
  public:
   ~Graphs() { clear(); }

@@ -73,6 +73,12 @@ class Style:
     parallel: bool = False
 
 
+def equal_part(fused: Weight, index: int, count: int) -> Weight:
+    """One of the `count` layers that a tensor holds, one below the other."""
+    rows = fused.shape[0]
+    return fused.rows(rows * index // count, rows * (index + 1) // count)
+
+
 class Assembly:
     """Methods take a canonical `name` and the checkpoint's `stored` one, and return a spec.
 

@@ -30,6 +30,7 @@ from tolka_converters.frameworks.assembly import (
     FeedForwardNames,
     LayerNames,
     Style,
+    equal_part,
 )
 from tolka_converters.frameworks.finding import StrPath, local, with_subwords
 from tolka_converters.frameworks.settings import Settings
@@ -224,9 +225,8 @@ class _Eole(Assembly):
         """Give the lower half of a fused layer a name of its own."""
         for part, fused in zip(("weight", "bias"), self.dense_tensors(first), strict=True):
             if fused:
-                half = fused.shape[0] // 2
-                self.tensors[f"{first}.{part}"] = fused.rows(0, half)
-                self.tensors[f"{second}.{part}"] = fused.rows(half, fused.shape[0])
+                self.tensors[f"{first}.{part}"] = equal_part(fused, 0, 2)
+                self.tensors[f"{second}.{part}"] = equal_part(fused, 1, 2)
 
 
 def _rotary(options: Settings, head_width: int) -> Rotary:

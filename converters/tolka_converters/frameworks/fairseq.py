@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tolka.checkpoint import Checkpoint, Reader
 from tolka.errors import ModelError
@@ -28,7 +27,9 @@ from tolka_converters.frameworks.assembly import (
     FeedForwardNames,
     LayerNames,
     Style,
+    equal_part,
 )
+from tolka_converters.frameworks.fairseq_options import added_tokens, read_options
 from tolka_converters.frameworks.finding import (
     StrPath,
     beside,
@@ -36,7 +37,6 @@ from tolka_converters.frameworks.finding import (
     local,
     with_subwords,
 )
-from tolka_converters.frameworks.inert_pickle import Record, fields
 from tolka_converters.frameworks.settings import Settings
 from tolka_converters.frameworks.torch_archive import state_tensors
 from tolka_converters.frameworks.training import holds_any, load_checkpoint
@@ -60,7 +60,6 @@ _UNSUPPORTED = (
     "no_token_positional_embeddings",
 )
 _FUSED = ("q_proj", "k_proj", "v_proj")
-_MAX_WRAPPERS = 8
 _FIRST_POSITION = 2
 """Positions are counted on from the id of the padding token."""
 
@@ -120,7 +119,7 @@ class FairseqConverter(Converter):
 
 def _read(files: ModelFiles, choices: _Choices) -> Checkpoint:
     name, saved = load_checkpoint(files)
-    options = _options(files, name, saved)
+    options = read_options(files, name, saved)
     architecture = options.get("arch", options.get("_name", ""))
     if not architecture.startswith(_ARCHITECTURES) and not choices.user_dir:
         raise options.unsupported(f"the architecture '{architecture}'")
@@ -164,34 +163,6 @@ def _languages(files: ModelFiles, options: Settings, choices: _Choices) -> tuple
     )
 
 
-def _plain(value: Any) -> Any:
-    """Without the wrappers of OmegaConf and of enumerations."""
-    for _ in range(_MAX_WRAPPERS):
-        attributes = fields(value) if isinstance(value, Record) else {}
-        if "_val" not in attributes and "_content" not in attributes:
-            break
-        value = attributes.get("_val", attributes.get("_content"))
-    is_member = isinstance(value, Record) and len(value.arguments) == 1 and not fields(value)
-    return value.arguments[0] if is_member else value
-
-
-def _section(value: Any) -> dict[str, Any]:
-    return {key: _plain(item) for key, item in fields(_plain(value)).items()}
-
-
-def _options(files: ModelFiles, name: str, saved: dict[str, Any]) -> Settings:
-    config = _section(saved.get("cfg"))
-    model = _section(saved.get("args")) or _section(config.get("model"))
-    if not model:
-        raise files.damaged(name, "it lacks `args` and `cfg`, so Fairseq did not write it")
-    for side in ("encoder", "decoder"):
-        model |= {f"{side}_{key}": value for key, value in _section(model.get(side)).items()}
-    task = _section(config.get("task"))
-    # A value such as `${task.add_bos_token}` refers to the task's.
-    own = {k: v for k, v in model.items() if v is not None and not str(v).startswith("${")}
-    return Settings(files.label, task | own)
-
-
 def _one_pair(files: ModelFiles, tensors: dict[str, Weight], pair: str) -> dict[str, Weight]:
     prefix = f"models.{pair}."
     found = {key.removeprefix(prefix): w for key, w in tensors.items() if key.startswith(prefix)}
@@ -226,30 +197,9 @@ def _dictionary(
             raise files.damaged(name, f"line {number} is not `token count`")
         tokens.append(token)
     # Some tasks add tokens that the files do not list.
-    added = _added_tokens(options)
+    added = added_tokens(options)
     tokens += added if len(tokens) + len(added) == rows else []
     return Vocabulary(tokens, unk="<unk>", bos="<s>", eos="</s>")
-
-
-def _listed(options: Settings, key: str) -> list[str]:
-    """A list, or its items between commas."""
-    if isinstance(value := options.values.get(key), str):
-        return value.split(",") if value else []
-    return [str(_plain(item)) for item in options.get(key, [])]
-
-
-def _added_tokens(options: Settings) -> list[str]:
-    task = options.get("task", options.get("_name", ""))
-    languages = _listed(options, "langs")
-    if task == "translation_multi_simple_epoch":
-        style = "[{}]" if options.values.get("lang_tok_style") == "mbart" else "__{}__"
-        return [style.format(language) for language in languages]
-    if task == "multilingual_translation":
-        names = {name for pair in _listed(options, "lang_pairs") for name in pair.split("-")}
-        return [f"__{language}__" for language in sorted(names)]
-    if task in ("denoising", "multilingual_denoising", "translation_from_pretrained_bart"):
-        return [*(f"[{language}]" for language in languages), "<mask>"]
-    return []
 
 
 class _Fairseq(Assembly):
@@ -258,9 +208,9 @@ class _Fairseq(Assembly):
         if part not in _FUSED or f"{block}.in_proj_weight" not in self.tensors:
             return super().dense_tensors(stored)
         # Older versions fuse the three projections.
-        weight = self.take(f"{block}.in_proj_weight", 2)
-        start, stop = (weight.shape[0] * (_FUSED.index(part) + i) // 3 for i in (0, 1))
-        return weight.rows(start, stop), self.take(f"{block}.in_proj_bias", 1).rows(start, stop)
+        fused = self.take(f"{block}.in_proj_weight", 2), self.take(f"{block}.in_proj_bias", 1)
+        weight, bias = (equal_part(tensor, _FUSED.index(part), 3) for tensor in fused)
+        return weight, bias
 
     def stack(self, side: str, options: Settings, *, cross: bool) -> Stack:
         pre_norm = options.get(f"{side}_normalize_before", False)

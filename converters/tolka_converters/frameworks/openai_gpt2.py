@@ -15,6 +15,7 @@ from tolka_converters.frameworks.assembly import (
     FeedForwardNames,
     LayerNames,
     Style,
+    equal_part,
 )
 from tolka_converters.frameworks.finding import StrPath, candidates, local
 from tolka_converters.frameworks.settings import Settings
@@ -66,8 +67,7 @@ class _GPT2(Assembly):
         weight, bias = self.take(f"{stored}/w", 2).transposed(), self.take(f"{stored}/b", 1)
         if not third:
             return weight, bias
-        start, stop = (weight.shape[0] * (int(third) + i) // 3 for i in (0, 1))
-        return weight.rows(start, stop), bias.rows(start, stop)
+        return equal_part(weight, int(third), 3), equal_part(bias, int(third), 3)
 
     def norm_tensors(self, stored: str) -> tuple[Weight, Weight | None]:
         return self.take(f"{stored}/g", 1), self.take(f"{stored}/b", 1)

@@ -17,6 +17,7 @@ from tolka._api.storage_view import StorageView
 from tolka._checks import is_list, is_list_of
 from tolka.decoding import Hypothesis, LogitsProcessor, Search, SearchOptions, TokenEvent, search
 from tolka.decoding.alternatives import Alternatives, check_alternatives
+from tolka.decoding.rules import BANNED
 from tolka.engine import Engine
 from tolka.plugin import registry
 
@@ -156,7 +157,10 @@ class Request:
         if not all(-math.inf <= bias < 1e30 for bias in given.values()):
             raise ValueError("A logit_bias must be below 1e30; -inf bans its token")
         biases = {self._id(token): float(bias) for token, bias in given.items()}
-        return {token: biases[token] for token in self.predictable(biases)}
+        biases = {token: biases[token] for token in self.predictable(biases)}
+        if len(biases) == self.size and max(biases.values()) <= BANNED:
+            raise ValueError("logit_bias bans every token. Leave at least one to choose.")
+        return biases
 
 
 def _processors(given: Processors | None) -> list[LogitsProcessor]:

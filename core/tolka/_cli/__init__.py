@@ -102,6 +102,8 @@ def cli() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     # A scheduler's request to stop should leave things as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # If it is closed, a library's warning must not land in the next file that is opened.
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     cli.main(arguments, prog_name="tolka")

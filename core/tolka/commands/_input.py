@@ -49,6 +49,8 @@ class LineReader:
             "the arguments" if texts else f"'{self._path}'" if self._path else "standard input"
         )
         self._is_standard_input = not (texts or self._path)
+        if self._is_standard_input and not sys.stdin:
+            raise OSError("Standard input is closed. Name a file to read.")
         self._encoding = encoding
         self._texts = [argument_text(text) for text in texts]
 

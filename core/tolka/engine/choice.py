@@ -178,9 +178,9 @@ def choose_compute_type(
 
 
 def check_device_index(choice: BackendChoice, index: int) -> None:
-    if not 0 <= index < (count := choice.capabilities.device_count):
-        device = choice.backend.device.upper()
-        raise ValueError(f"Invalid {device} device index: {index}. It must be below {count}.")
+    device, last = choice.backend.device.upper(), choice.capabilities.device_count - 1
+    if not 0 <= index <= last:
+        raise ValueError(f"Invalid {device} device index: {index}. It must be from 0 to {last}.")
 
 
 def choose_backend_and_type(

@@ -191,8 +191,9 @@ class Engine:
         """Open one worker's sessions. The result does not keep the engine alive."""
         prefix_bytes, encoding_for = self._prefix_bytes, self.choice.backend.cache_encoding
         runner, encoding = self._runner(self.programs, model), encoding_for(self.compute_type)
+        scheduler = partial(Scheduler, runner, encoding=encoding, device=self.device)
         if draft is None:
-            return partial(Scheduler, runner, cache_bytes, prefix_bytes, encoding=encoding)
+            return partial(scheduler, cache_bytes, prefix_bytes)
         # The draft model gets a quarter of each bound.
         drafter = partial(
             Drafter,
@@ -200,10 +201,9 @@ class Engine:
             cache_bytes // 4,
             prefix_bytes // 4,
             encoding=encoding_for(self._draft_type),
+            device=self.device,
         )
-        return lambda: Scheduler(
-            runner, cache_bytes * 3 // 4, prefix_bytes * 3 // 4, drafter(), encoding=encoding
-        )
+        return lambda: scheduler(cache_bytes * 3 // 4, prefix_bytes * 3 // 4, drafter())
 
 
 def wait(futures: Sequence[Future[T]]) -> list[T]:

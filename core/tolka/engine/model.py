@@ -7,7 +7,7 @@ import operator
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 from tolka._checks import checked, is_list
 from tolka.checkpoint import Checkpoint
@@ -77,6 +77,12 @@ class Model(ABC):
             self.compute_type,
             self.engine.worker_count,
             self.engine.threads,
+        )
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError(
+            "A loaded model cannot be pickled or copied. Threads may share it; to use it in "
+            "another process, pass its path and load it there."
         )
 
     @abstractmethod

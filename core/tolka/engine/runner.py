@@ -87,7 +87,8 @@ def check_sequence(program: Program, inputs: Mapping[str, Sequence[int]], length
         limit = program.inputs[name].limit
         if limit and ids and not 0 <= min(ids) <= max(ids) < limit:
             bad = next(i for i in ids if not 0 <= i < limit)
-            raise ValueError(f"Token id {bad} is out of range: the model has {limit} {name}")
+            kind = "Token" if name == "ids" else "Token type or feature"
+            raise ValueError(f"{kind} id {bad} is out of range: the model has {limit} such ids")
     positions = program.inputs.get("positions")
     if positions and positions.limit and length > positions.limit:
         raise RuntimeError(

@@ -22,6 +22,8 @@ from tolka.program import PAGE_SLOTS
 PROMPT_ROWS_PER_STEP = 256
 """Enough rows to keep products bound by arithmetic, and few enough that streams keep flowing."""
 SOURCE_ROWS_PER_RUN = 512
+ACCELERATOR_ROW_FACTOR = 8
+"""It takes this many times more rows of either kind to fill a GPU."""
 GUESSES_PER_STEP = 32
 """Shared by the running tasks. Rows are cheap only while a step is bound by memory."""
 
@@ -43,9 +45,11 @@ class Scheduler:
         guesser: Guesser | None = None,
         *,
         encoding: str,
+        device: str = "cpu",
     ) -> None:
         """`encoding` is the type in which the session keeps keys and values."""
         self.runner = runner
+        self._row_factor = 1 if device == "cpu" else ACCELERATOR_ROW_FACTOR
         self._running: dict[Progress, None] = {}
         self._speculating: dict[Progress, None] = {}
         self._guesser = Lookup() if guesser is None else guesser
@@ -113,7 +117,7 @@ class Scheduler:
         for member in [member for member in self._running if member.needs_encoding]:
             assert member.memory
             rows += (length := member.source_length)
-            if group and rows > SOURCE_ROWS_PER_RUN:
+            if group and rows > SOURCE_ROWS_PER_RUN * self._row_factor:
                 break
             if not member.memory.can_append(length) and not self._is_oldest(member):
                 break
@@ -135,7 +139,7 @@ class Scheduler:
             member.task._guesses = list(takewhile(size.__gt__, guesses))
 
     def _next_batch(self) -> DecoderBatch:
-        batch, budget = DecoderBatch(self.runner), PROMPT_ROWS_PER_STEP
+        batch, budget = DecoderBatch(self.runner), PROMPT_ROWS_PER_STEP * self._row_factor
         being_shared: set[Hashable] = set()
         for member in list(self._running):
             if member.needs_encoding:

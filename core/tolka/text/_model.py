@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 
 from tolka.checkpoint import Checkpoint
 from tolka.engine import Model
@@ -61,6 +61,9 @@ class TextModel(Generic[M]):
     def __repr__(self) -> str:
         where = f"{self.model.backend}, {self.model.compute_type}"
         return f"<{type(self).__name__} '{self.checkpoint.files.label}' ({where})>"
+
+    def __getstate__(self) -> NoReturn:
+        self.model.__getstate__()
 
     def position_limit(self, program: str) -> int | None:
         """The size of the position table of the `encoder` or `decoder`, if it has one."""

@@ -240,7 +240,8 @@ class TextTranslator(TextModel[Translator]):
 
     def _split(self, line: str, prompt: TranslationPrompt, always: bool) -> list[list[str]]:
         """The model's inputs for one line: none, one, or one for each sentence."""
-        if not (line := line.strip()):
+        # Python's `open` leaves a file's byte order mark on its first line.
+        if not (line := line.lstrip("\ufeff").strip()):
             return []
         limit = min(self._input_limit, self.tokenizer.max_length or self._input_limit, MAX_TOKENS)
         if not always:

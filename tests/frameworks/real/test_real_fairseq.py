@@ -119,6 +119,28 @@ def test_multilingual(train):
     check_sums(scores, list(_pair_scores(model.models["src-tgt"], task)))
 
 
+MANY = {"task": "translation_multi_simple_epoch", "arch": "transformer", "lang-pairs": "src-tgt"}
+MANY |= {"encoder-langtok": "tgt"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        MANY,
+        MANY | {"langs": "tgt,xx,src"},
+        MANY | {"langs": "tgt,src", "lang-tok-style": "mbart"},
+        MANY | {"task": "multilingual_translation", "arch": "multilingual_transformer"},
+        {"task": "translation_from_pretrained_bart", "arch": "mbart_base", "langs": "tgt,src"},
+    ],
+    ids=["from pairs", "listed", "mbart style", "a model for each pair", "mbart"],
+)
+def test_tokens_that_a_task_adds(train, options):
+    _, task = train(PAIR | {"joined-dictionary": True}, BOTH | options)
+    words = task.dicts["tgt"] if hasattr(task, "dicts") else task.target_dictionary
+    found = tolka.converters.FairseqConverter(MODEL, "data", "src", "tgt").read().vocabulary
+    assert list(found.tokens[4:]) == words.symbols[4:]
+
+
 @pytest.mark.parametrize(
     "options",
     [

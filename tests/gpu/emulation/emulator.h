@@ -192,15 +192,6 @@ uint32_t narrow_pair(float low, float high) {
 }
 
 template <class T>
-uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
-  auto half_of = [](uint32_t pair, int shift) {
-    return IS_HALF<T> ? widen(Half{uint16_t(pair >> shift)}) : __uint_as_float(pair >> shift << 16);
-  };
-  return narrow_pair<T>(fmaf(half_of(a, 0), half_of(b, 0), half_of(c, 0)),
-                        fmaf(half_of(a, 16), half_of(b, 16), half_of(c, 16)));
-}
-
-template <class T>
 void mma_16x8x16(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::multiply(sums, a, b0, b1, IS_HALF<T>);
 }

@@ -174,8 +174,11 @@ emulatedError_t emulatedSetDevice(int index) {
 emulatedError_t emulatedDeviceSynchronize() {
   LOCKED;
   forbid_in_capture();
-  for (EmulatedStream *stream : streams)
-    if (stream->device == current_device) drain(stream);
+  for (EmulatedStream *stream : streams) {
+    if (stream->device != current_device) continue;
+    if (stream->captured) emulator::violation("a wait for the device while a thread captures");
+    drain(stream);
+  }
   return emulatedSuccess;
 }
 

@@ -4,6 +4,9 @@
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <iterator>
+
 // GPU(Malloc) is cudaMalloc here, and hipMalloc on AMD.
 #define GPU(name) cuda##name
 #define UNROLL _Pragma("unroll")
@@ -44,7 +47,10 @@ inline cudaError_t read_properties(int index, Device *device) {
   device->multiprocessors = found.multiProcessorCount;
   device->shared_bytes = int32_t(found.sharedMemPerBlockOptin);
   device->tensor_cores = TOLKA_TENSOR_CORES;
-  device->bfloat16_tensor_cores = TOLKA_TENSOR_CORES && found.major >= 8;
+  // A newer device also runs a build for 7.5 alone, which lacks the bfloat16 instructions.
+  constexpr int BUILT_FOR[] = {__CUDA_ARCH_LIST__};
+  bool has_code = *std::max_element(std::begin(BUILT_FOR), std::end(BUILT_FOR)) >= 800;
+  device->bfloat16_tensor_cores = TOLKA_TENSOR_CORES && found.major >= 8 && has_code;
   return cudaSuccess;
 }
 
@@ -147,21 +153,6 @@ DEVICE uint32_t narrow_pair(float low, float high) {
 #if TOLKA_TENSOR_CORES
 
 // Of bfloat16, the functions below need `bfloat16_tensor_cores`.
-
-// a * b + c in each half, rounded once.
-template <class T>
-DEVICE uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
-  if constexpr (IS_HALF<T>) {
-    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
-  } else {
-#if __CUDA_ARCH__ >= 800
-    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
-#else
-    __trap();
-#endif
-  }
-  return c;
-}
 
 // sums (16 x 8) += a (16 x 16) b (16 x 8). With g = lane / 4 and t = lane % 4, a lane holds
 //   a[0], a[1]: rows g and g + 8 at depths 2t, 2t + 1;  a[2], a[3]: the same, 8 deeper
