@@ -24,7 +24,7 @@ from tolka.decoding import (
     SearchOptions,
     checked,
     collect,
-    search,
+    make_search,
 )
 from tolka.engine import DeferredSource, Source, wait
 from tolka_speech._alignment import cheapest_path, similarity
@@ -142,7 +142,7 @@ class Whisper(SpeechModel):
                 rules.append(AtStep(len(forced), BanTokens(special.suppressed_first)))
             if head[-1] != special.no_timestamps:
                 rules.append(TimestampRules(special, len(forced), max_initial_timestamp_index))
-            task = search(
+            task = make_search(
                 head,
                 replace(options, max_length=budget),
                 forced=forced,

@@ -15,7 +15,14 @@ from tolka._api.arguments import Arguments, EndToken, LogitBias, Processors, wit
 from tolka._api.results import GenerationStepResult
 from tolka._api.storage_view import StorageView
 from tolka._checks import is_list, is_list_of
-from tolka.decoding import Hypothesis, LogitsProcessor, Search, SearchOptions, TokenEvent, search
+from tolka.decoding import (
+    Hypothesis,
+    LogitsProcessor,
+    Search,
+    SearchOptions,
+    TokenEvent,
+    make_search,
+)
 from tolka.decoding.alternatives import Alternatives, check_alternatives
 from tolka.decoding.rules import BANNED
 from tolka.engine import Engine
@@ -83,7 +90,7 @@ class Request:
             given["on_token"] = partial(self._call_back, index)
         if self._alternatives:
             return Alternatives(prompt, self.options, *self._alternatives, **given)
-        return search(prompt, self.options, **given)
+        return make_search(prompt, self.options, **given)
 
     def predictable(self, ids: Iterable[int | None]) -> list[int]:
         """A vocabulary may list special tokens that the model has no logits for."""

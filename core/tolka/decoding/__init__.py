@@ -10,7 +10,7 @@ from tolka.decoding.pending import AsyncResult, collect
 from tolka.decoding.rules import BanTokens, LogitsProcessor, Rule
 from tolka.decoding.scoring import Forward, Scoring
 from tolka.decoding.search import Search, TokenEvent
-from tolka.decoding.strategy import search
+from tolka.decoding.strategy import make_search
 
 __all__ = [
     "AsyncResult",
@@ -25,5 +25,5 @@ __all__ = [
     "TokenEvent",
     "checked",
     "collect",
-    "search",
+    "make_search",
 ]

@@ -12,7 +12,7 @@ from tolka.decoding.search import Search
 from tolka.decoding.speculative import SpeculativeSearch
 
 
-def search(prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> Search:
+def make_search(prompt: Sequence[int], options: SearchOptions, **arguments: Any) -> Search:
     """Greedy search, sampling or beam search. `arguments` are those of `Search`."""
     if options.prefix_bias_beta > 0:
         return BiasedBeamSearch(prompt, options, **arguments)
