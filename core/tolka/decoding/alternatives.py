@@ -12,7 +12,7 @@ from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import MAX_WIDTH, SearchOptions
 from tolka.decoding.rules import BANNED, BanTokens, Rule
 from tolka.decoding.search import Search, TokenEvent
-from tolka.decoding.strategy import search
+from tolka.decoding.strategy import make_search
 from tolka.engine import Answer, Query
 
 
@@ -126,7 +126,7 @@ class Alternatives(Search):
             min_length=max(0, options.min_length - length),
             seed=self._random.getrandbits(64) if options._samples else None,
         )
-        return search(
+        return make_search(
             [*self._prompt, *head.tokens],
             options,
             source=self.source,
