@@ -83,7 +83,7 @@ def offline(setup: Setup, requests: Sequence[Request]) -> Run:
     outputs = [pending.result().sequences[0] for pending in list(map(start, requests))]
     seconds = perf_counter() - started
     streams = [TextStream(loaded.tokenizer, request.prompt) for request in requests]
-    return Run(seconds, [], list(map(TextStream.whole, streams, outputs)))
+    return Run(seconds, [], ["".join(pieces) for pieces in map(TextStream.read, streams, outputs)])
 
 
 def in_batches(setup: Setup, requests: Sequence[Request]) -> Run:

@@ -81,9 +81,9 @@ class Drafter(Scheduler):
     spare_entries = GUESSES_PER_STEP
 
     def __init__(
-        self, runner: Runner, cache_bytes: int, prefix_bytes: int, *, encoding: str
+        self, runner: Runner, cache_bytes: int, prefix_bytes: int, *, encoding: str, device: str
     ) -> None:
-        super().__init__(runner, cache_bytes, prefix_bytes, encoding=encoding)
+        super().__init__(runner, cache_bytes, prefix_bytes, encoding=encoding, device=device)
         self._drafts: dict[Progress, tuple[_Draft, Progress]] = {}
 
     def guess(self, limits: Mapping[Progress, int]) -> dict[Progress, list[int]]:

@@ -41,7 +41,8 @@ def select_early(program: Program) -> Program:
             needed_whole.update(op.reads)
     if not moved:
         return program
-    replacements = {gather: _on_selected_rows(moved, gather)} | {op: [] for op in moved}
+    replacements: dict[ops.Op, list[ops.Op]] = {op: [] for op in moved}
+    replacements[gather] = _on_selected_rows(moved, gather)
     return Program(
         tuple(new for op in program.ops for new in replacements.get(op, [op])), program.outputs
     )
