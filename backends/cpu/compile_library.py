@@ -30,6 +30,8 @@ FLAGS = [
     f"-I{HERE.parents[1] / 'core' / 'tolka' / 'backend'}",
 ]
 POSIX_FLAGS = ["-fPIC", "-pthread"]
+GCC_FLAGS = ["-fno-tree-ter"]
+"""Keeps the steps of independent vectors interleaved, as the kernels have them."""
 
 
 class InstructionSet(NamedTuple):
@@ -144,6 +146,8 @@ def compile_library(
     macros = _target_macros(compiler)
     if "_WIN32" not in macros:
         compiler += POSIX_FLAGS
+    if "__clang__" not in macros:
+        compiler += GCC_FLAGS
     with tempfile.TemporaryDirectory(dir=output.parent) as folder:
         chosen: dict[str, InstructionSet] = {}
         for isa in instruction_sets:

@@ -30,6 +30,7 @@ NOT_RUN = {
     r"--ray |ray\.init": "needs a cluster; see tests/on_ray",
     r"^cmake |find_package|tolka/tolka\.hpp|model\.chat\(\{": "needs libtolka; see tests/libtolka",
     r'#include "tolka_vendor\.h"|"mine"': "is an outline; tests/vendors builds a whole backend",
+    r"faster_whisper": "downloads a converted model; see tests/speech/test_faster_whisper.py",
     r"olmo2|Apertus": "is run by tests/plugins/test_tutorial.py",
 }
 """By a pattern that an example's code holds."""

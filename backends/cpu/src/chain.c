@@ -9,12 +9,13 @@
 enum {
   /* Every band reads all of a matrix, which is cheap only from the last-level cache. */
   LARGEST_CHAINED_MATRIX = 4 << 20,
-  BAND_BYTES = 768 << 10,
+  BAND_BYTES = 256 << 10,
   MOST_BAND_ROWS = 256
 };
 
+/* Float matrices take more bytes, and their products leave less else to save. */
 static bool is_small(const tolka_weight *matrix) {
-  return matrix && !matrix->vendor &&
+  return matrix && !matrix->vendor && matrix->layout.encoding >= TOLKA_INT8 &&
          (int64_t)matrix->layout.rows * matrix->layout.columns <= LARGEST_CHAINED_MATRIX;
 }
 

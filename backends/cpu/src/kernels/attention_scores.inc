@@ -97,6 +97,10 @@ INLINE void score_tile(const int rows, const int vectors, const entry_form form,
   }
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int j = 0; j < vectors; j++) {
+#if MULTIPLIES_INT16
+      /* Pinned here too, or GCC copies each sum twice in every turn of the loop. */
+      if (form == AS_PAIRS) sums[i][j].whole = in_register(sums[i][j].whole);
+#endif
       floats result =
           form == AS_PAIRS ? to_floats(sums[i][j].whole) * query_scales[i] : sums[i][j].real;
       store(scores.data + i * scores.stride + j * LANES,
@@ -158,18 +162,12 @@ static void score(tile scores, tile queries, int32_t rows, entries keys, void *w
 static softmax_total exponentiate(float *scores, int32_t count) {
   int32_t last = (count - 1) / LANES * LANES;
   floats tail = where(lanes_below(count - last), load(scores + last), splat(-INFINITY));
-  floats peaks[2] = {tail, tail};
-  for (int32_t i = 0; i < last; i += 2 * LANES) {
-    peaks[0] = larger(peaks[0], load(scores + i));
-    if (i + LANES < last) peaks[1] = larger(peaks[1], load(scores + i + LANES));
-  }
-  float peak = largest_lane(larger(peaks[0], peaks[1]));
-  floats sum = exp_bounded(tail - peak);
-  store(scores + last, sum);
-  for (int32_t i = 0; i < last; i += LANES) {
-    floats weight = exp_bounded(load(scores + i) - peak);
-    store(scores + i, weight);
-    sum += weight;
-  }
+  floats peaks = tail;
+  int32_t i = 0;
+  for (; i + BUNDLE_LANES <= last; i += BUNDLE_LANES) peaks = larger(peaks, bundle_peak(scores + i));
+  for (; i < last; i += LANES) peaks = larger(peaks, load(scores + i));
+  float peak = largest_lane(peaks);
+  store(scores + last, tail);
+  floats sum = add_all_exps(splat(0), scores, scores, 0, last + LANES, peak, 1);
   return (softmax_total){peak, sum_lanes(sum)};
 }

@@ -51,29 +51,32 @@ INLINE void prefetch_step(prefetcher *ahead, int step_bytes) {
 #define EACH_SUM(rows) \
   UNROLLED for (int i = 0; i < (rows); i++) UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
 
-INLINE floats finish_vector(tolka_activation activation, const epilogue *parts, int64_t row,
-                            int32_t column, int32_t count) {
-  floats y = load(parts->product.data + row * parts->product.stride + column);
-  if (parts->bias) y += load_some(parts->bias + column, count);
-  y = apply(activation, y);
+/* `n` vectors of `count` lanes each. */
+INLINE void finish_vectors(tolka_activation activation, const int n, int32_t count,
+                           const epilogue *parts, int64_t row, int32_t column) {
+#define PLACE(part) (parts->part.data + row * parts->part.stride + column + v * LANES)
+  floats y[BUNDLE], gate[BUNDLE];
+  EACH_VECTOR(n) y[v] = load(PLACE(product));
+  if (parts->bias) EACH_VECTOR(n) y[v] += load_some(parts->bias + column + v * LANES, count);
+  apply(activation, n, y);
   if (parts->gate.data) {
-    floats gate = load(parts->gate.data + row * parts->gate.stride + column);
-    y *= parts->gate_bias ? gate + load_some(parts->gate_bias + column, count) : gate;
+    EACH_VECTOR(n) gate[v] = load(PLACE(gate));
+    if (parts->gate_bias)
+      EACH_VECTOR(n) gate[v] += load_some(parts->gate_bias + column + v * LANES, count);
+    EACH_VECTOR(n) y[v] *= gate[v];
   }
-  if (parts->residual.data)
-    y += load_some(parts->residual.data + row * parts->residual.stride + column, count);
-  return y;
+  if (parts->residual.data) EACH_VECTOR(n) y[v] += load_some(PLACE(residual), count);
+  EACH_VECTOR(n) store_some(PLACE(output), y[v], count);
+#undef PLACE
 }
 
 INLINE void finish_with(tolka_activation activation, epilogue parts, int32_t rows,
                         int32_t columns) {
   for (int32_t row = 0; row < rows; row++) {
-    float *output = parts.output.data + row * parts.output.stride;
     int32_t i = 0;
-    for (; i + LANES <= columns; i += LANES)
-      store(output + i, finish_vector(activation, &parts, row, i, LANES));
-    if (i < columns)
-      store_some(output + i, finish_vector(activation, &parts, row, i, columns - i), columns - i);
+    for (; i + BUNDLE_LANES <= columns; i += BUNDLE_LANES)
+      finish_vectors(activation, BUNDLE, LANES, &parts, row, i);
+    for (; i < columns; i += LANES) finish_vectors(activation, 1, columns - i, &parts, row, i);
   }
 }
 

@@ -22,7 +22,7 @@
 const kernel_table KERNELS = {
     .name = ISA_NAME,
     .panel_width = PANEL,
-    .fewest_band_rows = 48,
+    .fewest_band_rows = INT8_SATURATES ? 24 : 48,
     .multiply_floats = multiply_floats,
     .multiply_int8 = multiply_int8,
     .multiply_int4 = multiply_int4,
@@ -38,6 +38,7 @@ const kernel_table KERNELS = {
     .narrow = narrow,
     .normalize = normalize,
     .activate = activate,
+    .scale_rows = scale_rows,
     .add_scaled = add_scaled,
     .add_product = add_product,
     .rotary = rotary,

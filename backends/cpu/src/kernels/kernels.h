@@ -137,6 +137,8 @@ typedef struct {
   void (*normalize)(float *output, const float *x, int32_t count, const tolka_normalization *norm);
   void (*activate)(float *output, const float *x, int32_t count, tolka_activation activation,
                    float input_scale, float output_scale);
+  void (*scale_rows)(tile output, tile x, int32_t rows, int32_t count, const float *factors,
+                     int32_t factor_stride);
   void (*add_scaled)(float *output, const float *a, const float *b, float scale, int32_t count);
   void (*add_product)(float *sum, const float *a, const float *b, int32_t count);
   void (*rotary)(float *output, const float *x, int32_t count, const float *angles, int32_t pairs,

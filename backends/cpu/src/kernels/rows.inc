@@ -5,17 +5,24 @@ INLINE floats centered(const float *x, int32_t count, float mean) {
   return count >= LANES ? difference : where(lanes_below(count), difference, splat(0));
 }
 
-/* The mean of `x - mean`, or of its square. Two sums at once hide the latency of each. */
-INLINE float moment(const float *x, int32_t count, float mean, bool square) {
-  floats sums[2] = {{0}, {0}};
-  for (int32_t start = 0; start < count; start += 2 * LANES)
-    UNROLLED for (int j = 0; j < 2; j++) {
-      int32_t i = start + j * LANES;
-      if (i >= count) break;
-      floats value = centered(x + i, count - i, mean);
-      sums[j] = square ? multiply_add(value, value, sums[j]) : sums[j] + value;
-    }
-  return sum_lanes(sums[0] + sums[1]) / (float)count;
+/* The mean of `x - mean`, or of its square. Several sums at once hide the latency of each. */
+INLINE float moment(const float *x, int32_t count, float mean, const bool square) {
+#define ADD(sum, value) sum = square ? multiply_add(value, value, sum) : sum + (value)
+  floats sums[BUNDLE] = {{0}};
+  int32_t i = 0;
+  for (; i + BUNDLE_LANES <= count; i += BUNDLE_LANES)
+    EACH_VECTOR(BUNDLE) ADD(sums[v], load(x + i + v * LANES) - mean);
+  for (; i < count; i += LANES) ADD(sums[0], centered(x + i, count - i, mean));
+#undef ADD
+  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3])) / (float)count;
+}
+
+INLINE void normalize_vector(float *output, const float *x, int32_t i, int32_t count, float mean,
+                             float scale, const float *gain, const float *bias) {
+  floats y = (load_some(x + i, count) - mean) * scale;
+  if (gain) y *= load_some(gain + i, count);
+  if (bias) y += load_some(bias + i, count);
+  store_some(output + i, y, count);
 }
 
 static void normalize(float *output, const float *x, int32_t count,
@@ -28,19 +35,18 @@ static void normalize(float *output, const float *x, int32_t count,
     float variance = moment(x, width, mean, true);
     /* An overflow must surface as NaN, not as a row of zeros. */
     float scale = isinf(variance) ? NAN : 1 / sqrtf(variance + norm->epsilon);
-    for (int32_t i = 0; i < width; i += LANES) {
-      floats y = (load_some(x + i, width - i) - mean) * scale;
-      if (gain) y *= load_some(gain + i, width - i);
-      if (bias) y += load_some(bias + i, width - i);
-      store_some(output + i, y, width - i);
-    }
+    int32_t i = 0;
+    for (; i + LANES <= width; i += LANES)
+      normalize_vector(output, x, i, LANES, mean, scale, gain, bias);
+    if (i < width) normalize_vector(output, x, i, width - i, mean, scale, gain, bias);
   }
 }
 
 INLINE void activate_with(tolka_activation activation, float *output, const float *x, int32_t count,
                           float input_scale, float output_scale) {
   for (int32_t i = 0; i < count; i += LANES) {
-    floats y = apply(activation, load_some(x + i, count - i) * input_scale);
+    floats y = load_some(x + i, count - i) * input_scale;
+    apply(activation, 1, &y);
     store_some(output + i, y * output_scale, count - i);
   }
 }
@@ -48,6 +54,13 @@ INLINE void activate_with(tolka_activation activation, float *output, const floa
 static void activate(float *output, const float *x, int32_t count, tolka_activation activation,
                      float input_scale, float output_scale) {
   WITH_CONSTANT_ACTIVATION(activation, activate_with, output, x, count, input_scale, output_scale)
+}
+
+static void scale_rows(tile output, tile x, int32_t rows, int32_t count, const float *factors,
+                       int32_t factor_stride) {
+  for (; rows > 0; rows--, output.data += output.stride, x.data += x.stride, factors += factor_stride)
+    for (int32_t i = 0; i < count; i += LANES)
+      store_some(output.data + i, load_some(x.data + i, count - i) * *factors, count - i);
 }
 
 static void add_scaled(float *output, const float *a, const float *b, float scale, int32_t count) {

@@ -11,16 +11,11 @@ INLINE void insert(int32_t *indices, float *values, int32_t last, int32_t index,
 }
 
 static void top(int32_t *indices, float *values, int32_t k, const float *x, int32_t count) {
-  enum { STRETCH = 4 * LANES };
   for (int32_t i = 0; i < k; i++) insert(indices, values, i, i, x[i]);
-  for (int32_t start = k; start < count; start += STRETCH) {
-    const float *next = x + start;
-    if (start + STRETCH <= count) {
-      floats peak = larger(larger(load(next), load(next + LANES)),
-                           larger(load(next + 2 * LANES), load(next + 3 * LANES)));
-      if (!any_greater(peak, splat(values[k - 1]))) continue;
-    }
-    for (int32_t i = start; i < count && i < start + STRETCH; i++)
+  for (int32_t start = k; start < count; start += BUNDLE_LANES) {
+    if (start + BUNDLE_LANES <= count && !any_greater(bundle_peak(x + start), splat(values[k - 1])))
+      continue;
+    for (int32_t i = start; i < count && i < start + BUNDLE_LANES; i++)
       if (x[i] > values[k - 1]) insert(indices, values, k - 1, i, x[i]);
   }
 }
@@ -31,16 +26,11 @@ enum { SHORT_SUM = 64 * LANES };
 static float sum_exp(float *output, const float *x, int32_t count, float shift, float scale) {
   double total = 0;
   int32_t whole = count / LANES * LANES;
-  for (int32_t start = 0; start < whole; start += SHORT_SUM) {
-    floats sum = {0};
-    for (int32_t i = start, end = (int32_t)least(whole, start + SHORT_SUM); i < end; i += LANES) {
-      floats term = exp_bounded((load(x + i) - shift) * scale);
-      if (output) store(output + i, term);
-      sum += term;
-    }
-    total += sum_lanes(sum);
-  }
-  floats term = exp_bounded((load_some(x + whole, count - whole) - shift) * scale);
+  for (int32_t start = 0; start < whole; start += SHORT_SUM)
+    total += sum_lanes(
+        add_all_exps(splat(0), output, x, start, least(whole, start + SHORT_SUM), shift, scale));
+  floats term = (load_some(x + whole, count - whole) - shift) * scale;
+  exp_bounded(1, &term);
   if (output) store_some(output + whole, term, count - whole);
   return (float)(total + sum_lanes(where(lanes_below(count - whole), term, splat(0))));
 }

@@ -79,7 +79,8 @@ INLINE ints dot_pairs(ints sum, ints a, ints b) {
 #if WITH_VNNI
   return in_register((ints)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b));
 #else
-  return in_register(sum + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+  /* Unsigned, as lanes that no result uses may overflow. */
+  return in_register((ints)((words)sum + (words)_mm256_madd_epi16((__m256i)a, (__m256i)b)));
 #endif
 }
 

@@ -79,7 +79,8 @@ INLINE ints dot_pairs(ints sum, ints a, ints b) {
 #if WITH_VNNI
   return in_register((ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));
 #else
-  return in_register(sum + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+  /* Unsigned, as lanes that no result uses may overflow. */
+  return in_register((ints)((words)sum + (words)_mm512_madd_epi16((__m512i)a, (__m512i)b)));
 #endif
 }
 

@@ -119,6 +119,7 @@ static tolka_status run_blocks(attention_job *job, int32_t block_tokens, int64_t
   char *memory = session->shared.data;
   list_blocks(job, block_tokens, by_chunk, (block *)memory);
   job->blocks = (block *)memory;
+  job->block_count = (int32_t)count;
   job->partials = memory + partials;
   job->rounded = (int16_t *)(memory + rounded);
   job->rounded_scales = (float *)(memory + scales);

@@ -21,6 +21,7 @@ typedef struct {
   const int32_t *row_offsets;
   int32_t sequences, key_heads, group, chunk_keys;
   const block *blocks;
+  int32_t block_count;
   /* The results of the chunks that are shared out, each of `partial_bytes`. */
   char *partials;
   size_t partial_bytes;

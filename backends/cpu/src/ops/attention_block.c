@@ -255,16 +255,40 @@ static void merge(const attention_job *job, int32_t rows, partial all, partial n
   }
 }
 
+/* Turns the sums into their reciprocals. */
 static void write_output(const attention_job *job, block part, partial all) {
-  int32_t width = job->op->head_width;
-  for (int64_t token = 0, row = 0; token < part.tokens; token++) {
-    float *output = row_of(job->output, part.first_row + token);
-    for (int64_t member = 0; member < job->group; member++, row++) {
-      float sum = all.totals[row].sum;
-      job->session->kernels->activate(output + (part.head * job->group + member) * width,
-                                      all.mixed.data + row * width, width, TOLKA_IDENTITY,
-                                      sum == 0 ? 0 : 1 / sum, 1);
-    }
+  int32_t width = job->op->head_width, group = job->group;
+  for (int32_t row = 0; row < part.tokens * group; row++)
+    all.totals[row].sum = all.totals[row].sum == 0 ? 0 : 1 / all.totals[row].sum;
+  float *output = row_of(job->output, part.first_row) + (int64_t)part.head * group * width;
+  for (int64_t member = 0; member < group; member++)
+    job->session->kernels->scale_rows(
+        (tile){output + member * width, job->output.stride},
+        (tile){all.mixed.data + member * width, (int64_t)group * width}, part.tokens, width,
+        &all.totals[member].sum, group * sizeof(softmax_total) / sizeof(float));
+}
+
+static void prefetch_columns(view matrix, int64_t first_row, int32_t rows, int64_t column,
+                             int64_t width) {
+  for (int64_t row = first_row; row < first_row + rows; row++)
+    prefetch_bytes(row_of(matrix, row) + column, width * sizeof(float));
+}
+
+/* A block of few keys is over too soon for its own prefetches to help. */
+static void prefetch_block(const attention_job *job, block part) {
+  enum { FEW_KEYS = 128 };
+  key_plan plan = plan_keys(job, part);
+  int64_t width = job->op->head_width;
+  prefetch_columns(job->queries, part.first_row, part.tokens, part.head * job->group * width,
+                   job->group * width);
+  if (planned_count(plan) > FEW_KEYS) return;
+  if (plan.remembered) prefetch_entries(&job->memory, plan.source, part.head, 0, plan.remembered);
+  if (job->op->cache.store) {
+    prefetch_entries(&job->cache, part.sequence, part.head, plan.own.first, plan.own.end);
+  } else if (job->op->keys.value) {
+    int64_t first = job->row_offsets[part.sequence] + plan.own.first;
+    prefetch_columns(job->keys, first, plan.own.end - plan.own.first, part.head * width, width);
+    prefetch_columns(job->values, first, plan.own.end - plan.own.first, part.head * width, width);
   }
 }
 
@@ -279,11 +303,11 @@ void attend_block(const void *argument, int32_t task, int thread) {
   char *memory = thread_memory(job->session, thread);
   int32_t width = job->op->head_width, rows = part.tokens * job->group;
   int64_t token_width = (int64_t)job->group * width;
-  for (int32_t token = 0; token < part.tokens; token++)
-    job->session->kernels->activate(
-        (float *)(memory + job->queries_at) + token * token_width,
-        row_of(job->queries, part.first_row + token) + part.head * token_width,
-        (int32_t)token_width, TOLKA_IDENTITY, job->op->scale, 1);
+  job->session->kernels->scale_rows(
+      (tile){(float *)(memory + job->queries_at), token_width},
+      (tile){row_of(job->queries, part.first_row) + part.head * token_width, job->queries.stride},
+      part.tokens, (int32_t)token_width, &job->op->scale, 0);
+  if (task + 1 < job->block_count) prefetch_block(job, job->blocks[task + 1]);
 
   key_plan plan = plan_keys(job, part);
   if (part.chunks > 1) {

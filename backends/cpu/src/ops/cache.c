@@ -57,6 +57,21 @@ void list_entries(const cache_view *layer, int32_t sequence, int32_t head, int32
   list->values.count = list->keys.count += end - first;
 }
 
+void prefetch_entries(const cache_view *cache, int32_t sequence, int32_t head, int32_t first,
+                      int32_t end) {
+  const int32_t *slots = cache->slots + cache->slot_offsets[sequence];
+  for (int32_t entry = first, page = -1; entry < end; entry++) {
+    entry_place found = locate_entry(cache, slots[entry], head);
+    if (found.key_scale && slots[entry] / TOLKA_PAGE_SLOTS != page) {
+      prefetch_bytes(found.key_scale, sizeof(float));
+      prefetch_bytes(found.value_scale, sizeof(float));
+    }
+    page = slots[entry] / TOLKA_PAGE_SLOTS;
+    prefetch_bytes(found.key, cache->entry_bytes);
+    prefetch_bytes(found.value, cache->entry_bytes);
+  }
+}
+
 typedef struct {
   const kernel_table *kernels;
   cache_view cache;

@@ -60,5 +60,7 @@ static inline entry_list empty_list(char *memory, int64_t room, int32_t width,
 /* Add a sequence's entries from `first` to `end`, for one head. */
 void list_entries(const cache_view *cache, int32_t sequence, int32_t head, int32_t first,
                   int32_t end, entry_list *list);
+void prefetch_entries(const cache_view *cache, int32_t sequence, int32_t head, int32_t first,
+                      int32_t end);
 
 #endif
