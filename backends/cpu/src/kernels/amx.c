@@ -58,8 +58,7 @@ static void int8_tile(tile output, packed_rows rows, const char *panel, int32_t 
     ADD_INT8(0, 5) ADD_INT8(1, 6) ADD_INT8(2, 7) ADD_INT8(3, 5)
   }
   store_sums(output);
-  for (int32_t i = 0; i < rows.count; i++)
-    UNROLLED for (int j = 0; j < PANEL; j += LANES) {
+  for (int32_t i = 0; i < rows.count; i++) UNROLLED for (int j = 0; j < PANEL; j += LANES) {
       float *place = output.data + i * output.stride + j;
       ints sums = (ints)load(place) - INT8_OFFSET * rows.summaries[i].sum;
       store(place, to_floats(sums) * load(scales + j) * rows.summaries[i].scale);
@@ -76,7 +75,7 @@ void amx_multiply_int8(tile output, packed_rows rows, const tolka_weight *matrix
   for (int64_t p = first_panel; p < first_panel + panels; p++, output.data += PANEL)
     for (int32_t row = 0; row < rows.count; row += TILE_ROWS) {
       packed_rows part = {rows.data + row * rows.stride, rows.stride, rows.summaries + row,
-                          (int32_t)least(TILE_ROWS, rows.count - row)};
+                          (int32_t)least(TILE_ROWS, rows.count - row), NULL};
       shape_tiles(&shaped, part.count, 5);
       int8_tile((tile){output.data + row * output.stride, output.stride}, part,
                 matrix->data + p * matrix->panel_bytes, matrix->depth, matrix->scales + p * PANEL);
@@ -113,9 +112,9 @@ INLINE words load_weights(const char *panel, int64_t k, int j, int32_t depth) {
 
 INLINE void pair_weights(weight_tiles pairs, const char *panel, int32_t start, int32_t depth) {
   for (int k = 0; k < TILE_ROWS; k++)
-    UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
-      pairs[k][j] = (load_weights(panel, start + k, j, depth) & 0xffff) |
-                    load_weights(panel, start + k + LANES, j, depth) << 16;
+    UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) pairs[k][j] =
+        (load_weights(panel, start + k, j, depth) & 0xffff) |
+        load_weights(panel, start + k + LANES, j, depth) << 16;
 }
 
 /* Tiles 4 to 6 hold the terms, and 7 the weights. */
@@ -139,7 +138,7 @@ static void add_bfloat16_chunk(tile output, packed_rows rows, const char *panel,
   for (int s = 0; s < steps; s++) pair_weights(pairs[s], panel, start + s * STEP, depth);
   for (int32_t row = 0; row < rows.count; row += TILE_ROWS) {
     packed_rows part = {rows.data + row * rows.stride, rows.stride, NULL,
-                        (int32_t)least(TILE_ROWS, rows.count - row)};
+                        (int32_t)least(TILE_ROWS, rows.count - row), NULL};
     tile sums = {output.data + row * output.stride, output.stride};
     for (int s = 0; s < steps; s++) split_activations(terms[s], part, start + s * STEP, depth);
     shape_tiles(shaped, part.count, 7);

@@ -47,8 +47,8 @@ static bool products_agree(sample *s, tolka_encoding encoding, float tolerance) 
                          .panel_bytes = MAX_PANEL * depth * (is_int8 ? 1 : 2),
                          .data = (char *)s->weights,
                          .scales = s->scales};
-  packed_rows rows = is_int8 ? (packed_rows){(char *)s->rounded, DEPTH, s->summaries, ROWS}
-                             : (packed_rows){(char *)s->x, sizeof s->x[0], NULL, ROWS};
+  packed_rows rows = is_int8 ? (packed_rows){(char *)s->rounded, DEPTH, s->summaries, ROWS, NULL}
+                             : (packed_rows){(char *)s->x, sizeof s->x[0], NULL, ROWS, NULL};
   for (int i = 0; i < 2; i++) {
     const kernel_table *kernels = i ? &amx : &kernels_avx512_vnni;
     (is_int8 ? kernels->multiply_int8 : kernels->multiply_floats)(

@@ -1,11 +1,12 @@
 /* The scores of attention, and their softmax. Keys come as one pointer each, so they may lie
- * anywhere. A score sums along the head, one term after another, however many queries share the
- * tile. x86 multiplies int16 twice as fast as floats, so there queries are rounded like the keys. */
+ * anywhere. A float score sums along the head, one term after another, however many queries share
+ * the tile. x86 multiplies int16 twice as fast as floats, so there queries are rounded like keys. */
 
 enum {
   ATTENTION_ROWS = 6,
   SCORE_VECTORS = 2,
   SCORE_KEYS = SCORE_VECTORS * LANES,
+  MOST_UNTRANSPOSED_ROWS = 4,
   /* Of a rounded key or query. No product of two can then leave 32 bits. */
   KEY_LENGTH = 32000
 };
@@ -113,11 +114,48 @@ INLINE tile at(tile whole, int64_t row, int64_t column) {
 }
 
 INLINE void prefetch_rows(entries all, int32_t first, int32_t count) {
+  if (all.are_fetched && !all.next_head) return;
   int64_t bytes = (int64_t)all.width * item_bytes(all.encoding);
   for (int32_t i = first; i < first + count && i < all.count; i++)
-    for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE)
-      __builtin_prefetch(all.rows[i] + offset);
+    if (all.are_fetched)
+      prefetch_bytes(all.rows[i] + all.next_head, bytes);
+    else
+      for (int64_t offset = 0; offset < bytes; offset += CACHE_LINE)
+        __builtin_prefetch(all.rows[i] + offset);
 }
+
+#if MULTIPLIES_INT16
+/* Lane `i` of the result is the sum of the lanes of `x[i]`. */
+INLINE ints sum_each(words x[LANES]) {
+#define STEP(distance)                                              \
+  UNROLLED for (int i = 0; i < LANES; i += 2 * distance)            \
+    x[i] = SHUFFLE(x[i], x[i + distance], LOWER_BLOCKS, distance) + \
+           SHUFFLE(x[i], x[i + distance], UPPER_BLOCKS, distance);
+  EACH_DISTANCE(STEP)
+#undef STEP
+  return (ints)x[0];
+}
+
+/* Few rows do not repay transposing the keys. Integer sums are the same in any order. */
+INLINE void score_untransposed(tile scores, tile queries, int32_t rows, const float *query_scales,
+                               entries keys, int32_t width) {
+  for (int32_t key = 0; key < keys.count; key += LANES) {
+    prefetch_rows(keys, key + SCORE_KEYS, LANES);
+    floats key_scales = load_some(keys.scales + key, keys.count - key);
+    const char *from[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) from[i] = keys.rows[least(key + i, keys.count - 1)];
+    for (int32_t row = 0; row < rows; row++) {
+      words sums[LANES] = {{0}};
+      for (int64_t column = 0; column < width; column += LANES) {
+        ints query = (ints)load(at(queries, row, column).data);
+        UNROLLED for (int i = 0; i < LANES; i++)
+          sums[i] = (words)dot_pairs((ints)sums[i], query, (ints)load(from[i] + 4 * column));
+      }
+      store(at(scores, row, key).data, to_floats(sum_each(sums)) * query_scales[row] * key_scales);
+    }
+  }
+}
+#endif
 
 INLINE void score_as(const entry_form form, tile scores, tile queries, int32_t rows, entries keys,
                      float *work) {
@@ -132,6 +170,12 @@ INLINE void score_as(const entry_form form, tile scores, tile queries, int32_t r
       query_scales[row] = round_by_length((int16_t *)at(rounded, row, 0).data,
                                           at(queries, row, 0).data, keys.width, true);
     queries = rounded;
+#if MULTIPLIES_INT16
+    if (rows <= MOST_UNTRANSPOSED_ROWS) {
+      score_untransposed(scores, queries, rows, query_scales, keys, width);
+      return;
+    }
+#endif
   }
   for (int32_t key = 0; key < count; key += SCORE_KEYS) {
     transpose_keys(form, work, keys.rows + key, count - key, width);

@@ -48,6 +48,17 @@ INLINE void prefetch_step(prefetcher *ahead, int step_bytes) {
   ahead->address += ahead->step;
 }
 
+INLINE void prefetch_panel_of(tile part, int64_t first_row, int32_t rows, int64_t panel) {
+  for (int64_t row = first_row; part.data && row < first_row + rows; row++)
+    prefetch_bytes(part.data + row * part.stride + panel * PANEL, PANEL * sizeof(float));
+}
+
+INLINE void prefetch_epilogue(const epilogue *parts, int32_t first_row, int32_t rows, int64_t panel) {
+  if (!parts) return;
+  prefetch_panel_of(parts->output, first_row, rows, panel);
+  prefetch_panel_of(parts->residual, first_row, rows, panel);
+}
+
 #define EACH_SUM(rows) \
   UNROLLED for (int i = 0; i < (rows); i++) UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
 

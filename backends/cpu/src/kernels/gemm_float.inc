@@ -33,6 +33,7 @@ INLINE void multiply_encoded(const tolka_encoding encoding, tile output, packed_
     for (int32_t t = 0, row = 0, height; t < plan.tiles; t++, row += height) {
       height = plan.height + (t < plan.taller);
       tile part = {output.data + row * output.stride, output.stride};
+      prefetch_epilogue(rows.after, row, height, p - first_panel);
       prefetcher ahead = prefetcher_for(panel, plan, t);
       WITH_CONSTANT_ROWS(height, FLOAT_TILE_ROWS, float_tile, encoding, part,
                          rows.data + row * rows.stride, rows.stride, panel, matrix->depth, scales,

@@ -68,7 +68,7 @@ static void multiply_int4(tile output, packed_rows rows, const tolka_weight *mat
                           int32_t first_panel, int32_t panels) {
   const char *data = matrix->data + first_panel * matrix->panel_bytes;
   int32_t depth = matrix->depth;
-  packed_rows one = {rows.data, 0, NULL, 1};
+  packed_rows one = {rows.data, 0, NULL, 1, NULL};
   for (int64_t p = 0, half = (panels + 1) / 2; p < half; p++)
     for (int32_t g = 0; g < depth / TOLKA_INT4_GROUP; g++)
       for (int64_t panel = p; panel < panels; panel += half) {

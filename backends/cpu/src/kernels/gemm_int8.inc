@@ -111,6 +111,7 @@ static void multiply_int8(tile output, packed_rows rows, const tolka_weight *mat
     for (int32_t t = 0, row = 0, height; t < plan.tiles; t++, row += height) {
       height = plan.height + (t < plan.taller);
       tile part = {output.data + row * output.stride, output.stride};
+      prefetch_epilogue(rows.after, row, height, p - first_panel);
       WITH_CONSTANT_ROWS(height, INT8_TILE_ROWS, int8_tile, part, rows.data + row * rows.stride,
                          rows.stride, rows.summaries + row, panel, matrix->depth,
                          matrix->scales + p * PANEL, prefetcher_for(panel, plan, t))

@@ -186,7 +186,7 @@ static void multiply_by_runs(tile output, packed_rows rows, const tolka_weight *
   for (int32_t first = 0; first < panels; first += RUN_PANELS)
     for (int32_t row = 0; row < rows.count; row += height) {
       packed_rows part = {rows.data + row * rows.stride, rows.stride, rows.summaries + row,
-                          (int32_t)least(height, rows.count - row)};
+                          (int32_t)least(height, rows.count - row), NULL};
       int32_t count = (int32_t)least(RUN_PANELS, panels - first);
       memset(sums, 0, part.count * sizeof *sums);
       for (int32_t p = 0; p < count; p++)

@@ -64,18 +64,26 @@ typedef struct {
   float sum; /* Of the values that the group stands for. */
 } group_summary;
 
+typedef struct {
+  float *data;
+  int64_t stride;
+} tile;
+
+/* `output = activation(product + bias) * (gate + gate_bias) + residual`, skipping what is NULL. */
+typedef struct {
+  tile output, product, gate, residual;
+  const float *bias, *gate_bias;
+  tolka_activation activation;
+} epilogue;
+
 /* The left side of a product: floats, or int8 with summaries. */
 typedef struct {
   const char *data;
   int64_t stride; /* In bytes. */
   const row_summary *summaries;
   int32_t count;
+  const epilogue *after; /* Whose output and residual the product may fetch meanwhile, or NULL. */
 } packed_rows;
-
-typedef struct {
-  float *data;
-  int64_t stride;
-} tile;
 
 /* One head's keys, or its values: float32, or int16 with a scale each. A whole vector can be read
  * at the end of an int16 one. */
@@ -84,6 +92,10 @@ typedef struct {
   float *scales;
   int32_t count, width;
   tolka_encoding encoding;
+  /* Few entries are read too soon for prefetches to help. They were fetched earlier, and kernels
+   * fetch those `next_head` bytes further on instead, unless that is 0. */
+  bool are_fetched;
+  int64_t next_head;
 } entries;
 
 typedef struct {
@@ -95,13 +107,6 @@ static inline size_t attention_work_bytes(int64_t rows, int64_t width) {
   int64_t padded = round_up(width, 2 * MAX_LANES);
   return (padded * (KEY_TILE + rows) + rows) * sizeof(float) + rows * padded_bytes(2 * KEY_CHUNK);
 }
-
-/* `output = activation(product + bias) * (gate + gate_bias) + residual`, skipping what is NULL. */
-typedef struct {
-  tile output, product, gate, residual;
-  const float *bias, *gate_bias;
-  tolka_activation activation;
-} epilogue;
 
 typedef struct {
   const char *name;
@@ -158,8 +163,10 @@ typedef struct {
 
   /* The `k` largest, in order, with the lower index first among equals. */
   void (*top)(int32_t *indices, float *values, int32_t k, const float *x, int32_t count);
-  /* The sum of `exp((x - shift) * scale)`. The terms go to `output`, unless it is NULL. */
-  float (*sum_exp)(float *output, const float *x, int32_t count, float shift, float scale);
+  /* The sum of `exp((x - shift) * scale)`. The terms go to `output`, unless it is NULL. As many
+   * floats at `next`, if that is given, are fetched meanwhile. */
+  float (*sum_exp)(float *output, const float *x, int32_t count, float shift, float scale,
+                   const float *next);
   /* The sum of those `weights`, or of ones if it is NULL, whose `x` is at least `threshold`. */
   float (*sum_from)(const float *weights, const float *x, int32_t count, float threshold);
 } kernel_table;

@@ -23,12 +23,18 @@ static void top(int32_t *indices, float *values, int32_t k, const float *x, int3
 /* Long sums are made of short ones, so that small terms are not lost against a large total. */
 enum { SHORT_SUM = 64 * LANES };
 
-static float sum_exp(float *output, const float *x, int32_t count, float shift, float scale) {
+static float sum_exp(float *output, const float *x, int32_t count, float shift, float scale,
+                     const float *next) {
   double total = 0;
   int32_t whole = count / LANES * LANES;
-  for (int32_t start = 0; start < whole; start += SHORT_SUM)
-    total += sum_lanes(
-        add_all_exps(splat(0), output, x, start, least(whole, start + SHORT_SUM), shift, scale));
+  for (int32_t start = 0; start < whole; start += SHORT_SUM) {
+    floats sum = {0};
+    for (int64_t i = start, end = least(whole, start + SHORT_SUM); i < end; i += BUNDLE_LANES) {
+      if (next) prefetch_bytes(next + i, BUNDLE_LANES * sizeof(float));
+      sum = add_all_exps(sum, output, x, i, least(end, i + BUNDLE_LANES), shift, scale);
+    }
+    total += sum_lanes(sum);
+  }
   floats term = (load_some(x + whole, count - whole) - shift) * scale;
   exp_bounded(1, &term);
   if (output) store_some(output + whole, term, count - whole);

@@ -106,8 +106,8 @@ static tolka_status run_blocks(attention_job *job, int32_t block_tokens, int64_t
                   count < BLOCKS_PER_THREAD * session->threads;
   if (by_chunk) count = list_blocks(job, block_tokens, true, NULL);
   REQUIRE(count <= INT32_MAX, "Attention over %d rows is too large", job->queries.rows);
-  bool rounds = rounds_operands(job, keys);
-  int64_t rounded_count = rounds * 2 * (int64_t)job->key_heads * job->keys.rows;
+  job->rounds = rounds_operands(job, keys);
+  int64_t rounded_count = job->rounds * 2 * (int64_t)job->key_heads * job->keys.rows;
 
   size_t size = 0;
   place(&size, count * sizeof(block));
@@ -124,7 +124,7 @@ static tolka_status run_blocks(attention_job *job, int32_t block_tokens, int64_t
   job->rounded = (int16_t *)(memory + rounded);
   job->rounded_scales = (float *)(memory + scales);
 
-  if (rounds) pool_run(session->pool, (int32_t)count, round_block, job);
+  if (job->rounds) pool_run(session->pool, (int32_t)count, round_block, job);
   pool_run(session->pool, (int32_t)count, attend_block, job);
   if (by_chunk) pool_run(session->pool, (int32_t)count, merge_block, job);
   return TOLKA_OK;

@@ -29,6 +29,7 @@ typedef struct {
   int16_t *rounded;
   float *rounded_scales;
   int32_t shortest_rounded;
+  bool rounds; /* Whether any sequence is that long. */
   /* Each thread's memory. */
   size_t queries_at, partials_at, entries_at, work_at, scores_at;
 } attention_job;

@@ -3,6 +3,8 @@
 
 #include "attention.h"
 
+enum { FEW_KEYS = 128 };
+
 typedef struct {
   int32_t first, end;
 } span;
@@ -147,10 +149,28 @@ static void list_operands(const attention_job *job, block part, span own, entry_
   list->values.count = list->keys.count += (int32_t)count;
 }
 
+/* A block of few keys is over too soon for its own prefetches to help, so the block before it
+ * fetches them. */
+static bool has_few_keys(key_plan plan) { return planned_count(plan) <= FEW_KEYS; }
+
+/* How far the entries of the next block lie beyond this one's, if it is the next head's. Else 0. */
+static int64_t next_head_offset(const attention_job *job, block part) {
+  const tolka_attention *op = job->op;
+  int32_t tokens = job->row_offsets[part.sequence + 1] - job->row_offsets[part.sequence];
+  if (part.tokens < tokens || part.head + 1 == job->key_heads) return 0;
+  if (op->cache.store) return job->cache.head_bytes;
+  if (!op->keys.value) return job->memory.head_bytes;
+  return op->memory.store || job->rounds ? 0 : op->head_width * sizeof(float);
+}
+
 static entry_list list_chunk(const attention_job *job, block part, key_plan plan, span chunk,
                              char *memory) {
   entry_list list = empty_list(memory + job->entries_at, job->chunk_keys, job->op->head_width,
                                encoding_of(job, part.sequence));
+  if (has_few_keys(plan)) {
+    list.keys.are_fetched = list.values.are_fetched = true;
+    list.keys.next_head = list.values.next_head = next_head_offset(job, part);
+  }
   if (chunk.first < plan.remembered)
     list_entries(&job->memory, plan.source, part.head, chunk.first,
                  (int32_t)least(chunk.end, plan.remembered), &list);
@@ -274,14 +294,15 @@ static void prefetch_columns(view matrix, int64_t first_row, int32_t rows, int64
     prefetch_bytes(row_of(matrix, row) + column, width * sizeof(float));
 }
 
-/* A block of few keys is over too soon for its own prefetches to help. */
-static void prefetch_block(const attention_job *job, block part) {
-  enum { FEW_KEYS = 128 };
-  key_plan plan = plan_keys(job, part);
+static void prefetch_block(const attention_job *job, block part, block before) {
   int64_t width = job->op->head_width;
   prefetch_columns(job->queries, part.first_row, part.tokens, part.head * job->group * width,
                    job->group * width);
-  if (planned_count(plan) > FEW_KEYS) return;
+  prefetch_columns(job->output, part.first_row, part.tokens, part.head * job->group * width,
+                   job->group * width);
+  if (next_head_offset(job, before)) return;
+  key_plan plan = plan_keys(job, part);
+  if (!has_few_keys(plan)) return;
   if (plan.remembered) prefetch_entries(&job->memory, plan.source, part.head, 0, plan.remembered);
   if (job->op->cache.store) {
     prefetch_entries(&job->cache, part.sequence, part.head, plan.own.first, plan.own.end);
@@ -307,7 +328,7 @@ void attend_block(const void *argument, int32_t task, int thread) {
       (tile){(float *)(memory + job->queries_at), token_width},
       (tile){row_of(job->queries, part.first_row) + part.head * token_width, job->queries.stride},
       part.tokens, (int32_t)token_width, &job->op->scale, 0);
-  if (task + 1 < job->block_count) prefetch_block(job, job->blocks[task + 1]);
+  if (task + 1 < job->block_count) prefetch_block(job, job->blocks[task + 1], part);
 
   key_plan plan = plan_keys(job, part);
   if (part.chunks > 1) {

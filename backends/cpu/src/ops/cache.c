@@ -53,6 +53,8 @@ void list_entries(const cache_view *layer, int32_t sequence, int32_t head, int32
     if (!found.key_scale) continue;
     to.keys.scales[i] = *found.key_scale;
     to.values.scales[i] = *found.value_scale;
+    __builtin_prefetch((const char *)found.key_scale + to.keys.next_head);
+    __builtin_prefetch((const char *)found.value_scale + to.keys.next_head);
   }
   list->values.count = list->keys.count += end - first;
 }

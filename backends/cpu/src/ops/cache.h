@@ -53,8 +53,8 @@ static inline entry_list empty_list(char *memory, int64_t room, int32_t width,
                                     tolka_encoding encoding) {
   const char **rows = (const char **)memory;
   float *scales = (float *)(rows + 2 * (room + 1));
-  return (entry_list){{rows, scales, 0, width, encoding},
-                      {rows + room + 1, scales + room + 1, 0, width, encoding}};
+  return (entry_list){{rows, scales, 0, width, encoding, false, 0},
+                      {rows + room + 1, scales + room + 1, 0, width, encoding, false, 0}};
 }
 
 /* Add a sequence's entries from `first` to `end`, for one head. */

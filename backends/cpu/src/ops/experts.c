@@ -14,8 +14,8 @@ typedef struct {
 static void route(const kernel_table *kernels, const tolka_experts *op, const float *routing,
                   int32_t *choices, float *shares) {
   kernels->top(choices, shares, op->active, routing, op->inputs.count);
-  float peak = shares[0], all = kernels->sum_exp(NULL, routing, op->inputs.count, peak, 1);
-  float chosen = kernels->sum_exp(shares, shares, op->active, peak, 1);
+  float peak = shares[0], all = kernels->sum_exp(NULL, routing, op->inputs.count, peak, 1, NULL);
+  float chosen = kernels->sum_exp(shares, shares, op->active, peak, 1, NULL);
   for (int32_t i = 0; i < op->active; i++)
     shares[i] /= op->renormalize && !isnan(all) ? chosen : all;
 }

@@ -112,7 +112,7 @@ static tolka_status prepare(linear_job *job) {
 static inline packed_rows block_at(const linear_job *job, int64_t row) {
   return (packed_rows){job->prepared + row * job->prepared_stride, job->prepared_stride,
                        job->summaries ? job->summaries + row : NULL,
-                       (int32_t)least(job->block_rows, job->x.rows - row)};
+                       (int32_t)least(job->block_rows, job->x.rows - row), NULL};
 }
 
 static inline bool is_bare_product(const linear_job *job) {
@@ -151,11 +151,13 @@ static void multiply_tile(const void *argument, int32_t task, int thread) {
                                : kernels->multiply_floats;
 
   epilogue parts = epilogue_at(job, row, column, thread);
+  rows.after = &parts;
   if (is_bare_product(job) && columns == padded) {
     multiply(parts.output, rows, op->weight, first, panels);
     return;
   }
   multiply(parts.product, rows, op->weight, first, panels);
+  rows.after = NULL;
   if (op->gate) multiply(parts.gate, rows, op->gate, first, panels);
   kernels->finish(&parts, rows.count, columns);
 }

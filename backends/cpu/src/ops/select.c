@@ -30,7 +30,7 @@ static void prefer(const kernel_table *kernels, float *logits, int32_t size, int
                    int32_t end) {
   if (first == end) return;
   float peak = largest(kernels, logits + first, end - first);
-  float inside = peak + logf(kernels->sum_exp(NULL, logits + first, end - first, peak, 1));
+  float inside = peak + logf(kernels->sum_exp(NULL, logits + first, end - first, peak, 1, NULL));
   if (inside > fmaxf(largest(kernels, logits, first), largest(kernels, logits + end, size - end))) {
     ban(logits, 0, first);
     ban(logits, end, size);
@@ -104,7 +104,8 @@ static float threshold_for(const kernel_table *kernels, const float *weights, co
 static int32_t draw(const kernel_table *kernels, const float *logits, int32_t size, int32_t best,
                     const float *settings, float *weights) {
   if (!(settings[TEMPERATURE] > 0)) return best;
-  kernels->sum_exp(weights, logits, size, logits[best], fminf(1 / settings[TEMPERATURE], FLT_MAX));
+  float scale = fminf(1 / settings[TEMPERATURE], FLT_MAX);
+  kernels->sum_exp(weights, logits, size, logits[best], scale, NULL);
   float threshold = -INFINITY;
   if (settings[TOP_K] > 0 && settings[TOP_K] < (float)size)
     threshold = threshold_for(kernels, NULL, logits, size, settings[TOP_K]);
@@ -131,7 +132,8 @@ static void select_row(const void *argument, int64_t row, int thread) {
   float *values = (float *)(memory + job->values_at);
   const float *logits = edited_row(job, row, (float *)(memory + job->copy_at));
   kernels->top(ids, values, job->k, logits, size);
-  float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1));
+  const float *next = row + 1 < job->logits.rows ? row_of(job->logits, row + 1) : NULL;
+  float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1, next));
   for (int32_t i = 0; i < job->top_ids.width; i++) int_row_of(job->top_ids, row)[i] = ids[i];
   for (int32_t i = 0; i < job->top_log_probs.width; i++)
     row_of(job->top_log_probs, row)[i] = values[i] - peak - log_sum;
