@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tolka.plugin import registry
+
 TESTS = Path(__file__).parent
 SELECTION = [
     "backends/test_conformance.py",
@@ -27,7 +29,13 @@ def main(folder, *arguments):
     library = Path(folder, "libtolka_cpu.so")
     script = runpy.run_path(str(TESTS.parent / "backends" / "cpu" / "compile_library.py"))
     flags = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-w"]
-    script["compile_library"](library, flags)
+    # Emulated instruction sets are in a library of their own, without sanitizers.
+    # Each that is left out has its name in the tests beside it.
+    left_out = {"avx_vnni": "AVX_VNNI", "avx512": "AVX512_NO_VNNI", "amx": "AMX"}
+    if registry().backends["cpu"].get().probe().instruction_set not in ("AVX512_VNNI", "AMX"):
+        left_out["avx512_vnni"] = "AVX512"
+    built = [isa for isa in script["INSTRUCTION_SETS"] if isa.name not in left_out]
+    script["compile_library"](library, flags, built)
     environment = os.environ | {
         "TOLKA_CPU_LIBRARY": str(library),
         # The C++ runtime must be there from the start, or ASan cannot follow torch's exceptions.
@@ -36,16 +44,8 @@ def main(folder, *arguments):
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
     }
     files = [str(TESTS / name) for name in SELECTION]
-    # Emulated instruction sets are in a library of their own, without sanitizers.
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--capture=sys",
-        "-k",
-        "not (AVX512 or AVX_VNNI or AMX)",
-        *files,
-    ]
+    chosen = f"not ({' or '.join(left_out.values())})"
+    command = [sys.executable, "-m", "pytest", "--capture=sys", "-k", chosen, *files]
     return subprocess.call([*command, *arguments], env=environment)
 
 
