@@ -134,7 +134,10 @@ MANY |= {"encoder-langtok": "tgt"}
     ],
     ids=["from pairs", "listed", "mbart style", "a model for each pair", "mbart"],
 )
-def test_tokens_that_a_task_adds(train, options):
+def test_tokens_that_a_task_adds(train, options, monkeypatch):
+    # In version 0.12.2, this task reads an attribute that nothing sets.
+    bart = "fairseq.tasks.translation_from_pretrained_bart.TranslationFromPretrainedBARTTask"
+    monkeypatch.setattr(f"{bart}.args", property(lambda task: task.cfg), raising=False)
     _, task = train(PAIR | {"joined-dictionary": True}, BOTH | options)
     words = task.dicts["tgt"] if hasattr(task, "dicts") else task.target_dictionary
     found = tolka.converters.FairseqConverter(MODEL, "data", "src", "tgt").read().vocabulary
