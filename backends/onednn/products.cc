@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <string_view>
 
 extern "C" {
 #include "plain_panels.h"
@@ -14,8 +15,9 @@ namespace {
 using dnnl::memory;
 using type = memory::data_type;
 
-// The weights' layout is chosen for this many rows, and then serves any number.
+// The weights' layout is chosen for this many rows, and must then serve any number.
 constexpr int32_t TYPICAL_ROWS = 128;
+constexpr int32_t ROW_PADDING = 16;
 constexpr size_t MOST_PRIMITIVES = 1024;
 
 // The calling thread may be one that another library uses OpenMP on, so its setting is restored.
@@ -40,13 +42,28 @@ dnnl::matmul::primitive_desc describe(const memory::desc &weights, const tolka_t
   return {engine(), x, weights, output, exact};
 }
 
+// On AVX-512, oneDNN can choose a layout that leaves few rows, or rows with padding between them,
+// to its slow reference loop. The plain layout has fast kernels for both.
+memory::desc choose_layout(type kind, int32_t outputs, int32_t depth) {
+  memory::dims shape{depth, outputs};
+  tolka_tile tile{nullptr, nullptr, outputs, depth, TYPICAL_ROWS, nullptr, outputs, depth};
+  auto chosen = describe({shape, kind, memory::format_tag::any}, tile).weights_desc();
+  tile.x_stride += ROW_PADDING;
+  tile.output_stride += ROW_PADDING;
+  for (int32_t rows : {1, TYPICAL_ROWS}) {
+    tile.rows = rows;
+    if (std::string_view(describe(chosen, tile).impl_info_str()).substr(0, 3) == "ref")
+      return {shape, kind, memory::format_tag::ab};
+  }
+  return chosen;
+}
+
 template <type kind>
 void *pack(const void *weights, int32_t outputs, int32_t depth) try {
   single_threaded guard;
   memory::dims shape{depth, outputs};
   memory plain({shape, kind, memory::format_tag::ba}, engine(), const_cast<void *>(weights));
-  tolka_tile typical{nullptr, nullptr, outputs, depth, TYPICAL_ROWS, nullptr, outputs, depth};
-  memory packed(describe({shape, kind, memory::format_tag::any}, typical).weights_desc(), engine());
+  memory packed(choose_layout(kind, outputs, depth), engine());
   dnnl::stream stream(engine());
   dnnl::reorder(plain, packed).execute(stream, plain, packed);
   stream.wait();

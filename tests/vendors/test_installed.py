@@ -97,3 +97,19 @@ assert len(os.listdir("/proc/self/task")) == before
 """
     unlimited = {name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name}
     subprocess.run([sys.executable, "-c", script], check=True, env=unlimited)
+
+
+def test_onednn_avoids_its_reference_loop():
+    if "onednn" not in registry().backends:
+        pytest.skip("the onednn backend is not installed")
+    script = """
+from tolka.testing import CONFORMANCE_CASES, check_op
+
+for case, compute_type in CONFORMANCE_CASES:
+    if case.startswith("linear"):
+        check_op("onednn", case, compute_type)
+"""
+    settings = os.environ | {"ONEDNN_VERBOSE": "1"}
+    log = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
+    assert ",matmul," in log
+    assert ",matmul,ref" not in log
