@@ -24,7 +24,7 @@ def test_float32_has_the_logits_and_greedy_output_of_transformers(name):
     folder, translates = hub_folder(name), name in (T5, FLAN)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     auto = transformers.AutoModelForSeq2SeqLM if translates else transformers.AutoModelForCausalLM
-    # In float32, torch's own error on GPT-2 passes the tolerance on some CPUs.
+    # In float32, torch's own error on GPT-2 exceeds the tolerance on some CPUs.
     oracle = auto.from_pretrained(folder, dtype=torch.float64)
     model = (tolka.Translator if translates else tolka.Generator)(folder, compute_type="float32")
     for text in TEXTS:

@@ -58,7 +58,8 @@ static void int8_tile(tile output, packed_rows rows, const char *panel, int32_t 
     ADD_INT8(0, 5) ADD_INT8(1, 6) ADD_INT8(2, 7) ADD_INT8(3, 5)
   }
   store_sums(output);
-  for (int32_t i = 0; i < rows.count; i++) UNROLLED for (int j = 0; j < PANEL; j += LANES) {
+  for (int32_t i = 0; i < rows.count; i++)
+    UNROLLED for (int j = 0; j < PANEL; j += LANES) {
       float *place = output.data + i * output.stride + j;
       ints sums = (ints)load(place) - INT8_OFFSET * rows.summaries[i].sum;
       store(place, to_floats(sums) * load(scales + j) * rows.summaries[i].scale);
@@ -112,9 +113,9 @@ INLINE words load_weights(const char *panel, int64_t k, int j, int32_t depth) {
 
 INLINE void pair_weights(weight_tiles pairs, const char *panel, int32_t start, int32_t depth) {
   for (int k = 0; k < TILE_ROWS; k++)
-    UNROLLED for (int j = 0; j < PANEL_VECTORS; j++) pairs[k][j] =
-        (load_weights(panel, start + k, j, depth) & 0xffff) |
-        load_weights(panel, start + k + LANES, j, depth) << 16;
+    UNROLLED for (int j = 0; j < PANEL_VECTORS; j++)
+      pairs[k][j] = (load_weights(panel, start + k, j, depth) & 0xffff) |
+                    load_weights(panel, start + k + LANES, j, depth) << 16;
 }
 
 /* Tiles 4 to 6 hold the terms, and 7 the weights. */
