@@ -35,7 +35,7 @@ tolka_status while_loading(tolka_session *session, Function function) {
   return on_device(session->device_index, [&] {
     session->scratch.rewind();
     tolka_status status = function();
-    TRY_GPU(GPU(StreamSynchronize)(session->stream));
+    TRY_GPU(GPU(StreamSynchronize)(session->queue.stream));
     return status;
   });
 }
@@ -107,9 +107,9 @@ tolka_gpu gpu_table() {
   table.copy = [](int32_t index, void *to, const void *from, int64_t bytes) {
     REQUIRE(bytes >= 0, "An array cannot have %lld bytes", (long long)bytes);
     return on_device(index, [&] {
-      TRY(synchronize_device());
+      TRY_GPU(GPU(DeviceSynchronize)());
       if (bytes) TRY_GPU(GPU(Memcpy)(to, from, bytes, GPU(MemcpyDefault)));
-      return synchronize_device();
+      return status_of(GPU(DeviceSynchronize)());
     });
   };
   table.locate = [](const void *memory, int32_t *index) {

@@ -66,6 +66,7 @@ tolka_status describe_device(int32_t index, tolka_gpu_device *result) {
   memcpy(result->architecture, device.architecture, sizeof result->architecture);
   result->paths = TOLKA_PATH_FEW_ROWS | TOLKA_PATH_SPLIT_KEYS | TOLKA_PATH_GRAPHS;
   if (device.tensor_cores) result->paths |= TOLKA_PATH_TENSOR_CORES | TOLKA_PATH_FLASH_ATTENTION;
+  if (device.overlaps_kernels) result->paths |= TOLKA_PATH_OVERLAP;
   if (has_blas()) result->paths |= TOLKA_PATH_BLAS;
   result->multiprocessors = device.multiprocessors;
   result->total_bytes = int64_t(total_bytes);

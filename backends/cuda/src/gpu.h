@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include <type_traits>
 #include <vector>
@@ -41,7 +42,13 @@ struct Device {
   int32_t multiprocessors;
   int32_t shared_bytes;  // The most that one block can have.
   bool tensor_cores, bfloat16_tensor_cores;
+  bool overlaps_kernels;  // One may start while the one before it still runs.
 };
+
+inline int knob(const char *name, int otherwise) {
+  const char *text = getenv(name);
+  return text ? atoi(text) : otherwise;
+}
 
 template <class T>
 using Same = T;
@@ -112,6 +119,12 @@ DEVICE T narrow(float x) {
 template <class T>
 DEVICE float2 widen_pair(uint32_t pair) {
   return make_float2(widen(T{uint16_t(pair)}), widen(T{uint16_t(pair >> 16)}));
+}
+
+// For a kernel that has nothing to do before its inputs are ready. See queue.h.
+DEVICE void begin_kernel() {
+  let_next_start();
+  await_inputs();
 }
 
 DEVICE int lane_index() { return threadIdx.x % WARP; }

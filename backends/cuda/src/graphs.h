@@ -1,43 +1,33 @@
-// A session's captured graphs. Replaying one costs the host one launch instead of hundreds.
+// A session's graphs. Replaying one costs the host one launch instead of hundreds.
+//
+// They are built node by node, and never by capturing the stream. A capture would make the host
+// program's waits for the device fail, and NCCL would need all ranks to capture together. So calls
+// into libraries stay outside, between the graphs of a step's kernels.
 #pragma once
 
-#include <functional>
 #include <map>
-#include <vector>
 
-#include "error.h"
+#include "queue.h"
 
 namespace tolka {
 
-// Wait for every stream of the current device. The runtime forbids that during any thread's
-// capture, so this keeps clear of the sessions' captures.
-tolka_status synchronize_device();
-
 class Graphs {
  public:
-  ~Graphs() { clear(); }
-
-  // Queue what `launch` queues, which must be the same whenever `signature` is. The first time it
-  // is simply called, so that memory can grow and rare shapes cost no capture.
-  tolka_status queue(const std::vector<int64_t> &signature, GPU(Stream_t) stream,
-                     const std::function<tolka_status()> &launch, bool *was_replayed);
+  // Queue what `fill` adds, which must be the same whenever `signature` is. It is recorded the
+  // second time, so that memory has grown and rare shapes cost nothing.
+  tolka_status queue(const std::vector<int64_t> &signature, Queue &queue, bool may_overlap,
+                     const std::function<tolka_status()> &fill, bool *was_replayed);
   // For when memory that they may name is freed.
-  void clear();
-  bool is_capturing() const { return is_capturing_; }
+  void clear() { entries_.clear(); }
 
  private:
   struct Entry {
-    GPU(GraphExec_t) graph;  // Null until it is captured.
+    std::vector<Work> replay;  // Empty until it is recorded.
     int64_t last_use;
   };
 
-  GPU(GraphExec_t) capture(GPU(Stream_t) stream, const std::function<tolka_status()> &launch);
-  void forget_oldest();
-
   std::map<std::vector<int64_t>, Entry> entries_;
   int64_t uses_ = 0;
-  int failures_in_a_row_ = 0;
-  bool is_capturing_ = false;
 };
 
 }  // namespace tolka

@@ -36,7 +36,6 @@ tolka_status Heap::allocate_bytes(size_t bytes, void **result) {
   size_t slab = current_, used = used_;
   for (; slab < slabs_.size() && used + bytes > slabs_[slab].size(); slab++) used = 0;
   if (slab == slabs_.size()) {
-    if (is_frozen) return fail(TOLKA_OUT_OF_MEMORY, "Memory cannot grow while a graph is captured");
     // Whole multiples, so that a run of equal requests wastes nothing.
     size_t wanted = least(most(size_ / 4, SMALLEST_SLAB), LARGEST_SLAB);
     Buffer added;

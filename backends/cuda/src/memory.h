@@ -86,9 +86,6 @@ class Heap {
   tolka_status move_back(Relocation *relocation);
   bool is_on_host() const { return !parked_.empty(); }
 
-  // While this is set, a request that needs a new allocation fails.
-  bool is_frozen = false;
-
  private:
   tolka_status allocate_bytes(size_t bytes, void **result);
 

@@ -1,9 +1,9 @@
 // What products/ provides: weights, and the ops that read packed ones.
 //
 // The session's device is current in all of these. The ops get operands whose shapes and indices
-// are checked, and at least one row of capacity. They only queue work on the session's stream,
-// and what they queue depends on their arguments alone, since a graph may capture it. The same
-// call has always run once before it is captured.
+// are checked, and at least one row of capacity. They only queue work on the session's queue,
+// and what they queue depends on their arguments alone, since it may be replayed. The same call has
+// always run once before it is recorded.
 #pragma once
 
 #include "session.h"

@@ -156,7 +156,7 @@ tolka_status Run::upload() {
       copy_rows(staging + values_[i].offset, values_[i].stride,
                 static_cast<const char *>(buffer.data), buffer.stride, buffer.rows, buffer.width);
   return status_of(GPU(MemcpyAsync)(session_->arena.data(), staging, inputs_end_,
-                                    GPU(MemcpyHostToDevice), session_->stream));
+                                    GPU(MemcpyHostToDevice), session_->queue.stream));
 }
 
 tolka_status Run::download() {
@@ -164,8 +164,8 @@ tolka_status Run::download() {
   if (outputs_end_ > outputs_start_)
     TRY_GPU(GPU(MemcpyAsync)(staging + outputs_start_, session_->arena.data() + outputs_start_,
                              outputs_end_ - outputs_start_, GPU(MemcpyDeviceToHost),
-                             session_->stream));
-  TRY_GPU(GPU(StreamSynchronize)(session_->stream));
+                             session_->queue.stream));
+  TRY_GPU(GPU(StreamSynchronize)(session_->queue.stream));
   for (int32_t i = 0; i < program_.bound_count; i++)
     if (const tolka_buffer &buffer = buffers_[i]; !is_input(i))
       copy_rows(static_cast<char *>(buffer.data), buffer.stride, staging + values_[i].offset,

@@ -1,7 +1,7 @@
 // One run of a program, as its ops see it.
 //
 // A run has two passes. In the first, every op checks its operands on the host, and derives the
-// tables that its kernels need. In the second, ops queue their kernels. A captured graph can stand
+// tables that its kernels need. In the second, ops queue their kernels. A replay can stand
 // in for the second pass because that depends only on the run's signature: the capacities of row
 // sets and tables, the widths, and the tables' facts.
 #pragma once

@@ -1,15 +1,15 @@
 #include "session.h"
 
 tolka_session::~tolka_session() {
-  if (stream) (void)GPU(StreamSynchronize)(stream);
-  graphs.clear();  // First, since NCCL waits for the graphs that use it to go.
+  if (queue.stream) (void)GPU(StreamSynchronize)(queue.stream);
+  graphs.clear();
   products.reset();
   collective.reset();
-  if (stream) (void)GPU(StreamDestroy)(stream);
+  if (queue.stream) (void)GPU(StreamDestroy)(queue.stream);
 }
 
 void tolka_session::release_working_memory() {
-  (void)GPU(StreamSynchronize)(stream);
+  (void)GPU(StreamSynchronize)(queue.stream);
   graphs.clear();
   scratch.release();
   arena.release();
@@ -17,14 +17,26 @@ void tolka_session::release_working_memory() {
 
 namespace tolka {
 
+constexpr int THREADS = 256;
+
+static KERNEL(THREADS) clear(uint32_t *words, size_t count) {
+  begin_kernel();
+  if (size_t index = size_t(blockIdx.x) * THREADS + threadIdx.x; index < count) words[index] = 0;
+}
+
+tolka_status launch_clear(tolka_session &session, void *memory, size_t bytes) {
+  return launch(session, clear, unsigned(divide_up(bytes / 4, THREADS)), THREADS, 0,
+                static_cast<uint32_t *>(memory), bytes / 4);
+}
+
 tolka_status create_session(tolka_model &model, tolka_session **result) {
   REQUIRE(!model.memory.is_on_host(), "The model's weights are on the host");
   auto session = std::make_unique<tolka_session>();
   session->model = &model;
   session->device_index = model.device_index;
-  TRY_GPU(GPU(StreamCreateWithFlags)(&session->stream, GPU(StreamNonBlocking)));
+  TRY_GPU(GPU(StreamCreateWithFlags)(&session->queue.stream, GPU(StreamNonBlocking)));
   TRY(session->lasting.allocate(COUNTERS, &session->counters));
-  TRY_GPU(GPU(MemsetAsync)(session->counters, 0, COUNTERS * sizeof(unsigned), session->stream));
+  TRY(launch_clear(*session, session->counters, COUNTERS * sizeof(unsigned)));
   *result = session.release();
   return TOLKA_OK;
 }

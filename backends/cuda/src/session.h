@@ -29,7 +29,7 @@ struct tolka_session {
 
   tolka_model *model = nullptr;  // It may be destroyed first, so destructors must not use it.
   int32_t device_index = 0;
-  GPU(Stream_t) stream = nullptr;
+  tolka::Queue queue;
 
   // For the op that is being launched. It is rewound before the next one.
   tolka::Heap scratch;
@@ -48,13 +48,14 @@ struct tolka_session {
 
 namespace tolka {
 
-// Queue a kernel on the session's stream. An empty grid does nothing.
 template <class... Parameters>
 tolka_status launch(tolka_session &session, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                     size_t shared_bytes, std::common_type_t<Parameters>... arguments) {
-  if (!grid.x || !grid.y || !grid.z) return TOLKA_OK;
-  return status_of(start_kernel(kernel, grid, block, shared_bytes, session.stream, arguments...));
+  return session.queue.launch(kernel, grid, block, shared_bytes, arguments...);
 }
+
+// Set whole words to zero. Unlike the runtime's way, this can be part of a graph.
+tolka_status launch_clear(tolka_session &session, void *memory, size_t bytes);
 
 tolka_status create_session(tolka_model &model, tolka_session **session);
 tolka_status reserve_cache(tolka_session &session, int32_t number, int32_t width,

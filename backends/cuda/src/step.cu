@@ -79,7 +79,7 @@ struct Event {
 
 // Ops that share a launch share its time evenly.
 tolka_status time_stages(const tolka_step &step, double *seconds) {
-  GPU(Stream_t) stream = step.run.session().stream;
+  GPU(Stream_t) stream = step.run.session().queue.stream;
   std::vector<Event> events(step.stages.size() + 1);
   for (Event &event : events) TRY_GPU(GPU(EventCreate)(&event.handle));
   tolka_status status = status_of(GPU(EventRecord)(events[0].handle, stream));
@@ -100,19 +100,17 @@ tolka_status time_stages(const tolka_step &step, double *seconds) {
 }
 
 tolka_status queue_or_replay(tolka_session &session, tolka_step &step) {
-  if (!session.model->allows(TOLKA_PATH_GRAPHS) || step.calls_back || !step.run.is_small())
-    return queue_stages(step);
+  tolka_model &model = *session.model;
+  bool may_overlap = model.allows(TOLKA_PATH_OVERLAP) && !knob("NOPDL", 0), was_replayed;
+  if (may_overlap) model.note_taken(TOLKA_PATH_OVERLAP);
+  auto fill = [&] { return queue_stages(step); };
+  if (!model.allows(TOLKA_PATH_GRAPHS) || step.calls_back || !step.run.is_small() || knob("NOGRAPH", 0))
+    return session.queue.run(may_overlap, nullptr, fill);
   step.signature.assign(1, step.number);
+  step.signature.push_back(knob("V", 0));
   step.run.append_signature(step.signature);
-  bool was_replayed;
-  auto queue = [&] {
-    session.scratch.is_frozen = session.graphs.is_capturing();
-    tolka_status status = queue_stages(step);
-    session.scratch.is_frozen = false;
-    return status;
-  };
-  TRY(session.graphs.queue(step.signature, session.stream, queue, &was_replayed));
-  if (was_replayed) session.model->note_taken(TOLKA_PATH_GRAPHS);
+  TRY(session.graphs.queue(step.signature, session.queue, may_overlap, fill, &was_replayed));
+  if (was_replayed) model.note_taken(TOLKA_PATH_GRAPHS);
   return TOLKA_OK;
 }
 
@@ -184,7 +182,7 @@ tolka_status run_step(tolka_session &session, tolka_step &step, const tolka_buff
   }
   if (status == TOLKA_OUT_OF_MEMORY) session.release_working_memory();
   // Queued work still reads the staging memory, which the next run writes.
-  if (status != TOLKA_OK) (void)GPU(StreamSynchronize)(session.stream);
+  if (status != TOLKA_OK) (void)GPU(StreamSynchronize)(session.queue.stream);
   return status;
 }
 

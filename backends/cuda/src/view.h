@@ -5,7 +5,7 @@
 
 namespace tolka {
 
-// One captured graph serves runs with different numbers of rows, so the host side of a launch knows
+// One graph serves runs with different numbers of rows, so the host side of a launch knows
 // only a `capacity`, and the true number is in device memory. The rows between the two exist, and
 // may be read and written, but they hold anything: NaN, or indices that are out of range.
 template <class T>

@@ -20,7 +20,7 @@ from tolka_testing.op_cases import Trial
 from tolka_testing.trials import compare, expected_outputs, run_trial
 
 _GAINS = (1, 0.5, 0.25, 1)
-"""The first run is eager. The last replays a graph, if any, that was captured on other inputs."""
+"""The first run is eager. The last replays a graph, if any, that was recorded on other inputs."""
 
 
 class _Unchecked(GpuBackend):

@@ -30,7 +30,9 @@ class UncheckedBackend(GpuBackend):
         return bool(self._gpu.describe(0).paths & self._gpu.paths[path])
 
     def taken(self, model):
-        return {name for name, bit in self._gpu.paths.items() if model.taken_paths & bit}
+        """But for `overlap`, which every run takes where there is that."""
+        names = {name for name, bit in self._gpu.paths.items() if model.taken_paths & bit}
+        return names - {"overlap"}
 
     def _trusted_paths(self, compute_type, device_index):
         off = sum(self._gpu.paths[name] for name in self._off)

@@ -100,7 +100,7 @@ class Products(Trial):
 
 
 def load(backend, program, compute_type, paths):
-    backend.switch_off(*set(backend._gpu.paths) - set(paths))
+    backend.switch_off(*set(backend._gpu.paths) - {*paths, "overlap"})
     return closing(backend.load([program], LoadOptions(compute_type)))
 
 

@@ -146,6 +146,7 @@ def test_norms_rotations_and_the_store_are_one_launch(emulator, count):
     t.expect(b.attention(queries, 16, 0.25, cache=cache, causal=True))
     check_trial(emulator, t)
     with rig(emulator, b.build(), pages=t.pages) as tested:
+        tested.run(t.inputs)
         before = count("kernels")
         tested.run(t.inputs)
     assert count("kernels") - before == len(["filling", "angles", "heads", "attention"])

@@ -73,7 +73,7 @@ def test_huge_rows_do_not_overflow_float16(device, mock):
         np.testing.assert_allclose(result, expected[name], atol=3e3)
 
 
-def test_graphs_hold_the_library_s_work(device, mock):
+def test_a_replay_calls_the_library_again(device, mock):
     assert check(device, many_products("bfloat16"), [*PATHS, "graphs"], runs=3) == {
         "blas",
         "graphs",

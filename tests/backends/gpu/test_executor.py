@@ -66,7 +66,7 @@ def test_graphs_serve_changing_rows_and_a_growing_cache(device, compute_type, to
 
 
 def test_a_steady_step_is_one_upload_one_graph_and_one_download(emulator, count):
-    decoder, names = Decoder(), ["uploads", "replays", "downloads", "captures", "allocations"]
+    decoder, names = Decoder(), ["uploads", "replays", "downloads", "builds", "allocations"]
     with rig(emulator, decoder.program) as tested:
         for rows in (20, 20):
             decoder.step([1] * rows, tested)
@@ -78,7 +78,10 @@ def test_a_steady_step_is_one_upload_one_graph_and_one_download(emulator, count)
 
 def doubling(width):
     builder = Builder()
-    builder.output("y", builder.scale(builder.input("x", width=width, dtype="float32"), 2))
+    x = builder.input("x", width=width, dtype="float32")
+    for factor in (-1, -1, 2):  # Fewer kernels would not be a graph.
+        x = builder.scale(x, factor)
+    builder.output("y", x)
     return builder.build()
 
 
@@ -93,34 +96,12 @@ def test_graphs_are_bounded_and_go_with_their_session(emulator, count):
     assert count("graphs") == before
 
 
-def test_arrays_are_copied_while_another_thread_captures(emulator):
-    """A copy waits for the whole device, which the runtime forbids during a capture."""
-    builder = Builder()
-    x = builder.input("x", width=1, dtype="float32")
-    for _ in range(300):
-        x = builder.scale(x, -1)
-    builder.output("y", x)
-    program = builder.build()
-
-    def capture():
-        with rig(emulator, program) as tested:
-            return [tested.run({"x": [3] * (1 + i // 2)})["y"][0, 0] for i in range(16)]
-
-    given, copied = np.ones(1), np.zeros(1)
-    with ThreadPoolExecutor(1) as pool:
-        emulator._gpu.copy(0, copied.ctypes.data, given.ctypes.data, given.nbytes)
-        results = pool.submit(capture)
-        while not results.done():
-            emulator._gpu.copy(0, copied.ctypes.data, given.ctypes.data, given.nbytes)
-    assert (results.result(), copied) == ([3] * 16, given)
-
-
 def test_graphs_can_be_switched_off(emulator, count):
     emulator.switch_off("graphs")
-    before = count("captures")
+    before = count("builds")
     with rig(emulator, doubling(1)) as tested:
         assert [tested.run({"x": [i]})["y"].item() for i in range(3)] == [0, 2, 4]
-    assert count("captures") == before
+    assert count("builds") == before
 
 
 def test_a_model_outlives_running_out_of_memory(emulator, monkeypatch, count):

@@ -82,7 +82,7 @@ def in_process(monkeypatch):
     monkeypatch.setattr(sys, "executable", "")
 
 
-PORTABLE = {"few_rows", "split_keys", "graphs"}
+PORTABLE = {"few_rows", "split_keys", "graphs", "overlap"}
 EVERY = PORTABLE | {"tensor_cores", "flash_attention"}
 
 
@@ -112,7 +112,7 @@ def test_the_cases_reach_every_path_of_a_large_device(start_gpu, in_process, mon
 
 def test_a_device_with_wavefronts_of_64(start_gpu, in_process, monkeypatch):
     monkeypatch.setenv("TOLKA_EMULATED_WARP", "64")
-    assert trusted(start_gpu(), "float16") == PORTABLE
+    assert trusted(start_gpu(), "float16") == PORTABLE - {"overlap"}
 
 
 def test_the_verdict_is_remembered(start_gpu, attempts, monkeypatch, tmp_path):

@@ -20,6 +20,7 @@ struct Job {
 template <class T>
 KERNEL(THREADS)
 align(const Job job) {
+  begin_kernel();
   const Tile tile = job.tiles[blockIdx.x];
   if (!tile.rows) return;
   int64_t row = tile.first_token + tile.first;

@@ -53,10 +53,11 @@ attend(const AttentionJob job) {
   constexpr int STRIDE = row_bytes(WIDTH);
   char *key_rows = dynamic_shared(), *value_rows = key_rows + KEYS * STRIDE;
 
+  let_next_start();
   const Tile tile = job.tiles[blockIdx.x];
-  if (!tile.rows) return;
+  if (!tile.rows) return await_inputs();
   const KeyRange keys = share_of_keys(job, tile);
-  if (int32_t(blockIdx.z) >= keys.splits) return;
+  if (int32_t(blockIdx.z) >= keys.splits) return await_inputs();
   const int32_t width = job.width, lane = lane_index(), warp = warp_index();
   const int32_t first_row = SHARES_ROWS ? 0 : 16 * warp,
                 warp_key = SHARES_ROWS ? WARP_KEYS * warp : 0;
@@ -77,6 +78,15 @@ attend(const AttentionJob job) {
     commit_copies();
   };
   if (keys.first < keys.end) find_entries(keys.first);
+  if (SHARES_ROWS && keys.first < keys.end) {
+    // Half of an entry's copiers ask for its keys, and the others for its values.
+    int32_t copier = threadIdx.x % COPIERS, column = copier / 2 * 64;
+    int64_t offset = copier % 2 * job.values_distance + 2 * (blockIdx.y * width + column);
+    UNROLL
+    for (const char *entry : entries)
+      if (column < width) prefetch(entry + offset);
+  }
+  await_inputs();
   fetch(key_rows, 0, keys.first);
   fetch(value_rows, job.values_distance, keys.first);
 

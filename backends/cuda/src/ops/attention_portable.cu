@@ -50,6 +50,7 @@ DEVICE float add_dot(float sum, float4 a, float4 b) {
 template <class T>
 KERNEL(ATTENTION_THREADS)
 attend(const AttentionJob job) {
+  begin_kernel();
   SHARED(Square, square);
   // A row's queries while it is scored, and then its weights.
   SHARED(float[FEW_ROWS][SIDE], factors);

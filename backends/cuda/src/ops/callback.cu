@@ -1,4 +1,4 @@
-// Hand an op to the host. A step that has one is never captured, so this may use true row counts.
+// Hand an op to the host. A step that has one is never replayed, so this may use true row counts.
 #include "ops.h"
 
 namespace tolka {
@@ -24,7 +24,7 @@ tolka_status check_callback(Run &run, const tolka_callback &op) {
 }
 
 tolka_status queue_callback(const Run &run, const tolka_callback &op) {
-  GPU(Stream_t) stream = run.session().stream;
+  GPU(Stream_t) stream = run.session().queue.stream;
   int32_t count = op.arguments.count;
   std::vector<tolka_buffer> buffers;
   std::vector<std::vector<float>> copies(count + 1);

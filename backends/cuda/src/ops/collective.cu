@@ -88,9 +88,13 @@ tolka_status queue_all_reduce(const Run &run, const tolka_all_reduce &op) {
   const Group &group = static_cast<const Group &>(*run.session().collective);
   Floats x = run.floats(op.x);
   if (!x.capacity) return TOLKA_OK;
-  return group.library.check(group.library.all_reduce(x.data, run.floats(op.output).data,
-                                                      x.capacity * x.stride, NCCL_FLOAT32, NCCL_SUM,
-                                                      group.communicator, run.session().stream));
+  float *output = run.floats(op.output).data;
+  Queue &queue = run.session().queue;
+  return queue.call([=, &group, stream = queue.stream] {
+    return group.library.check(group.library.all_reduce(x.data, output, x.capacity * x.stride,
+                                                        NCCL_FLOAT32, NCCL_SUM, group.communicator,
+                                                        stream));
+  });
 }
 
 }  // namespace tolka

@@ -11,6 +11,7 @@ constexpr int THREADS = 256, PER_THREAD = 4;
 template <class Formula>
 KERNEL(THREADS)
 fill(Floats output, int shift, Formula formula) {
+  begin_kernel();
   int64_t row = (int64_t(blockIdx.x) * THREADS + threadIdx.x) >> shift;
   if (row >= output.rows()) return;
   int64_t span = PER_THREAD << shift,

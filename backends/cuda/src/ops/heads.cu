@@ -25,11 +25,13 @@ KERNEL(THREADS) transform_heads(Parts parts) {
   const Part part = parts.items[blockIdx.y];
   int32_t width = part.width, heads = part.x.width / width, half = part.angles.width / 2;
   int64_t index = int64_t(blockIdx.x) * (THREADS / WARP) + warp_index(), row = index / heads;
-  if (row >= part.x.rows()) return;
+  let_next_start();
+  if (row >= part.x.rows()) return await_inputs();
   int64_t first = (index - row * heads) * width;
-  const float *__restrict__ x = part.x.row(row) + first;
+  const float *x = part.x.row(row) + first;
   char *to =
       part.output.data ? reinterpret_cast<char *>(part.output.row(row)) : part.entries.at(row);
+  await_inputs();
 
   float mean = 0, scale = 1;
   if (part.is_centered) {

@@ -8,6 +8,7 @@ constexpr int THREADS = 256;
 
 static KERNEL(THREADS) normalize(Floats output, Floats x, int32_t width, float epsilon,
                                  bool is_centered, const float *gain, const float *bias) {
+  begin_kernel();
   if (int32_t(blockIdx.x) >= x.rows()) return;
   for (int64_t first = int64_t(blockIdx.y) * width; first < x.width;
        first += int64_t(gridDim.y) * width) {

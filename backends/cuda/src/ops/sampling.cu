@@ -71,6 +71,7 @@ DEVICE Uint64 between_one_and(Uint64 total, double wanted) {
 }
 
 KERNEL(SELECT_THREADS) find_digit(const Sampling job, RowState *states, bool by_weight, int digit) {
+  begin_kernel();
   SHARED(uint32_t[2][BINS], halves);
   int32_t row = blockIdx.x, size = job.logits.width;
   if (!is_drawn(job, row)) return;
@@ -129,6 +130,7 @@ KERNEL(SELECT_THREADS) find_digit(const Sampling job, RowState *states, bool by_
 
 // Tokens lie side by side in the order of their ids, and the uniform number points at one.
 KERNEL(SELECT_THREADS) draw(const Sampling job, const RowState *states, Uint64 *chunk_totals) {
+  begin_kernel();
   SHARED(int32_t, chosen_chunk);
   SHARED(Uint64, remainder);
   int32_t row = blockIdx.x, size = job.logits.width;
@@ -183,7 +185,7 @@ tolka_status launch_sampling(tolka_session &session, const Sampling &job, bool h
   RowState *states = nullptr;
   if (has_top_k || has_top_p) {
     TRY(session.scratch.allocate(rows, &states));
-    TRY_GPU(GPU(MemsetAsync)(states, 0, rows * sizeof(RowState), session.stream));
+    TRY(launch_clear(session, states, rows * sizeof(RowState)));
   }
   for (bool by_weight : {false, true})
     for (int digit = 0; digit < DIGITS && (by_weight ? has_top_p : has_top_k); digit++)

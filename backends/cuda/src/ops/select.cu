@@ -25,6 +25,7 @@ DEVICE float edited(float logit, int32_t kind, float amount) {
 // PREFER looks at a whole row, so then one block does all of a row's edits. A thread keeps to the
 // same tokens throughout.
 KERNEL(WHOLE_ROW_THREADS) edit_rows(Floats output, Floats logits, Edits edits) {
+  begin_kernel();
   int32_t row = blockIdx.x, size = logits.width, thread = threadIdx.x;
   if (row >= logits.rows()) return;
   const float *__restrict__ from = logits.row(row);
@@ -157,6 +158,7 @@ DEVICE void summarize_row(const Job &job, int32_t row) {
 }
 
 KERNEL(SELECT_THREADS) summarize(const Job job) {
+  begin_kernel();
   int32_t row = blockIdx.x;
   if (row >= job.logits.rows()) return;
   summarize_chunk(job, row, int64_t(row) * gridDim.y + blockIdx.y);
@@ -248,7 +250,7 @@ tolka_status queue_select(const Run &run, const tolka_select &op) {
   job.counters = session.counters;
   if (rows > COUNTERS) {
     TRY(session.scratch.allocate(rows, &job.counters));
-    TRY_GPU(GPU(MemsetAsync)(job.counters, 0, rows * sizeof(unsigned), session.stream));
+    TRY(launch_clear(session, job.counters, rows * sizeof(unsigned)));
   }
 
   if (needs & PREFERS) {

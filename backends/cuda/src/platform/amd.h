@@ -38,7 +38,7 @@ inline hipError_t read_properties(int index, Device *device) {
   device->capability = 10 * found.major + found.minor;
   device->multiprocessors = found.multiProcessorCount;
   device->shared_bytes = int32_t(found.sharedMemPerBlock);
-  device->tensor_cores = device->bfloat16_tensor_cores = false;
+  device->tensor_cores = device->bfloat16_tensor_cores = device->overlaps_kernels = false;
   return hipSuccess;
 }
 
@@ -54,13 +54,31 @@ inline int device_holding(const void *memory) {
 
 inline bool thread_has_device() { return true; }
 
+struct Destination {
+  hipStream_t stream = nullptr;
+  hipGraph_t graph = nullptr;
+  hipGraphNode_t last = nullptr;
+};
+
 template <class... Parameters>
-hipError_t start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
-                        hipStream_t stream, Parameters... arguments) {
-  void *pointers[] = {&arguments...};
-  return hipLaunchKernel(reinterpret_cast<const void *>(kernel), grid, block, pointers,
-                         shared_bytes, stream);
+hipError_t start_kernel(Destination &to, bool, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                        size_t shared_bytes, Parameters... arguments) {
+  void *function = reinterpret_cast<void *>(kernel), *pointers[] = {&arguments...};
+  if (!to.graph) return hipLaunchKernel(function, grid, block, pointers, shared_bytes, to.stream);
+  hipKernelNodeParams node = {};
+  node.func = function;
+  node.gridDim = grid;
+  node.blockDim = block;
+  node.sharedMemBytes = unsigned(shared_bytes);
+  node.kernelParams = pointers;
+  hipGraphNode_t before = to.last;
+  return hipGraphAddKernelNode(&to.last, to.graph, before ? &before : nullptr, before ? 1 : 0,
+                               &node);
 }
+
+DEVICE void let_next_start() {}
+DEVICE void await_inputs() {}
+DEVICE void prefetch(const void *) {}
 
 DEVICE char *dynamic_shared() {
   extern __shared__ __attribute__((aligned(16))) char dynamic_shared_memory[];

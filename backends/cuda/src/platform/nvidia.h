@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
+#include <map>
 
 // GPU(Malloc) is cudaMalloc here, and hipMalloc on AMD.
 #define GPU(name) cuda##name
@@ -47,10 +49,12 @@ inline cudaError_t read_properties(int index, Device *device) {
   device->multiprocessors = found.multiProcessorCount;
   device->shared_bytes = int32_t(found.sharedMemPerBlockOptin);
   device->tensor_cores = TOLKA_TENSOR_CORES;
-  // A newer device also runs a build for 7.5 alone, which lacks the bfloat16 instructions.
+  // A newer device also runs a build for 7.5 alone, which lacks the newer instructions.
   constexpr int BUILT_FOR[] = {__CUDA_ARCH_LIST__};
-  bool has_code = *std::max_element(std::begin(BUILT_FOR), std::end(BUILT_FOR)) >= 800;
-  device->bfloat16_tensor_cores = TOLKA_TENSOR_CORES && found.major >= 8 && has_code;
+  int newest = *std::max_element(std::begin(BUILT_FOR), std::end(BUILT_FOR));
+  int major = std::min(found.major, newest / 100);
+  device->bfloat16_tensor_cores = TOLKA_TENSOR_CORES && major >= 8;
+  device->overlaps_kernels = CUDART_VERSION >= 12030 && major >= 9;
   return cudaSuccess;
 }
 
@@ -76,25 +80,82 @@ inline cudaError_t allow_all_shared_memory(const void *kernel) {
   cudaFuncAttributes found;
   int device, bytes;
   if (cudaError_t error = cudaGetDevice(&device)) return error;
+  static thread_local std::set<std::pair<int, const void *>> raised;
+  if (raised.count({device, kernel})) return cudaSuccess;
   if (cudaError_t error = cudaFuncGetAttributes(&found, kernel)) return error;
   if (cudaError_t error =
           cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device))
     return error;
   bytes -= int(found.sharedSizeBytes);
-  if (found.maxDynamicSharedSizeBytes >= bytes) return cudaSuccess;
-  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+  if (cudaError_t error =
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes))
+    return error;
+  raised.insert({device, kernel});
+  return cudaSuccess;
 }
 
+// A stream, or else a graph that is being built as one chain.
+struct Destination {
+  cudaStream_t stream = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaGraphNode_t last = nullptr;
+};
+
+inline cudaError_t add_kernel(Destination &to, bool overlaps, const cudaKernelNodeParams &kernel) {
+  cudaGraphNode_t before = to.last;
+  if (!overlaps || !before)
+    return cudaGraphAddKernelNode(&to.last, to.graph, &before, before ? 1 : 0, &kernel);
+#if CUDART_VERSION >= 12030
+  if (cudaError_t error = cudaGraphAddKernelNode(&to.last, to.graph, nullptr, 0, &kernel))
+    return error;
+  cudaGraphEdgeData edge = {};
+  edge.from_port = cudaGraphKernelNodePortProgrammatic;
+  edge.type = cudaGraphDependencyTypeProgrammatic;
+#if CUDART_VERSION >= 13000
+  return cudaGraphAddDependencies(to.graph, &before, &to.last, &edge, 1);
+#else
+  return cudaGraphAddDependencies_v2(to.graph, &before, &to.last, &edge, 1);
+#endif
+#else
+  return cudaErrorNotSupported;
+#endif
+}
+
+// If it `overlaps` the kernel before it, that is a programmatic dependent launch.
 template <class... Parameters>
-cudaError_t start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
-                         cudaStream_t stream, Parameters... arguments) {
-  const void *function = reinterpret_cast<const void *>(kernel);
-  void *pointers[] = {&arguments...};
+cudaError_t start_kernel(Destination &to, bool overlaps, void (*kernel)(Parameters...), dim3 grid,
+                         dim3 block, size_t shared_bytes, Parameters... arguments) {
+  void *function = reinterpret_cast<void *>(kernel), *pointers[] = {&arguments...};
   // Static and dynamic memory may pass 48 KiB together only on request.
   if (shared_bytes > 24 << 10)
     if (cudaError_t error = allow_all_shared_memory(function)) return error;
-  return cudaLaunchKernel(function, grid, block, pointers, shared_bytes, stream);
+  static thread_local std::map<void *, int> carved;  // KNOB
+  if (int c = knob("CARVE", -1); carved[function] != c + 1) carved[function] = c + 1, cudaFuncSetAttribute(function, cudaFuncAttributePreferredSharedMemoryCarveout, c);  // KNOB
+  if (to.graph)
+    return add_kernel(to, overlaps,
+                      {function, grid, block, unsigned(shared_bytes), pointers, nullptr});
+  cudaLaunchAttribute early = {};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {grid, block, shared_bytes, to.stream, &early, overlaps};
+  return cudaLaunchKernelExC(&config, function, pointers);
 }
+
+// The next kernel may start once every block of this one has said so, or has ended.
+DEVICE void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+// Wait until the kernel before this one has ended.
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Ask for 128 bytes to be brought to the second-level cache. That is safe before `await_inputs`.
+DEVICE void prefetch(const void *line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
 
 DEVICE char *dynamic_shared() {
   extern __shared__ __align__(128) char dynamic_shared_memory[];

@@ -111,7 +111,7 @@ class CublasLt : public Blas {
       : lt_(functions), handle_(lt_.Destroy), preference_(lt_.MatmulPreferenceDestroy) {}
 
   bool open(tolka_session &session) {
-    stream_ = session.stream;
+    stream_ = session.queue.stream;
     if (lt_.Create(&handle_.object) || lt_.MatmulPreferenceCreate(&preference_.object))
       return false;
     // The sizes that NVIDIA recommends. With none, the library still has slower kernels.

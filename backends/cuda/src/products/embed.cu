@@ -9,6 +9,7 @@ constexpr int THREADS = 128;
 
 KERNEL(THREADS)
 look_up(Floats output, Ints ids, Ints keep, MatrixShape shape, MatrixData data, float scale) {
+  begin_kernel();
   int row = blockIdx.x;
   if (row >= ids.rows()) return;
   int id = *ids.row(row);

@@ -101,12 +101,14 @@ DEVICE void sort(const Choices &choices, const Cut &up, const Cut &down) {
 }
 
 KERNEL(THREADS) route(Choices choices, Cut up, Cut down, unsigned *counter) {
+  begin_kernel();
   int row = blockIdx.x * WARPS + warp_index();
   if (row < choices.routing.rows()) choose(choices, row);
   if (is_last_block(counter, gridDim.x)) sort(choices, up, down);
 }
 
 KERNEL(THREADS) mix(Floats output, Floats results, Choices choices) {
+  begin_kernel();
   int row = blockIdx.x;
   if (row >= output.rows()) return;
   for (int column = blockIdx.y * THREADS + threadIdx.x; column < output.width;
@@ -119,6 +121,7 @@ KERNEL(THREADS) mix(Floats output, Floats results, Choices choices) {
 }
 
 KERNEL(WARP) set_expert(MatrixPair *table, int count, int expert, MatrixPair up, MatrixPair down) {
+  begin_kernel();
   if (threadIdx.x) return;
   table[expert] = up;
   table[count + expert] = down;
@@ -192,7 +195,7 @@ tolka_status launch_experts(tolka_session &session, const tolka_experts &op, Flo
   int64_t count = int64_t(x.capacity) * op.active;
   REQUIRE(experts <= MOST_EXPERTS, "On a GPU, a layer has at most %d experts", MOST_EXPERTS);
   REQUIRE(count < 1 << 30, "A mixture of %d rows is too large. Use smaller batches.", x.capacity);
-  const MatrixPair *table;
+  const MatrixPair *table = nullptr;
   TRY(find_table(session, op, &table));
   Choices choices = {routing, op.active, op.renormalize, nullptr, nullptr, nullptr, nullptr};
   for (int32_t **list : {&choices.experts, &choices.places, &choices.sources})

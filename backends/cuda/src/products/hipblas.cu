@@ -66,7 +66,7 @@ class Hipblas : public Blas {
 
 std::unique_ptr<Blas> open_hipblas(void *library, tolka_session &session) {
   auto blas = std::make_unique<Hipblas>();
-  if (!blas->open(library, session.stream)) return nullptr;
+  if (!blas->open(library, session.queue.stream)) return nullptr;
   return blas;
 }
 

@@ -10,7 +10,7 @@ namespace {
 constexpr int THREADS = 256;
 
 // One that the process has already comes first, as Python loads the best for the driver. It is
-// never unloaded, since graphs hold its kernels.
+// never unloaded.
 void *load_library() {
   for (int if_loaded : {RTLD_NOLOAD, 0})
     for (const char *name : blas_libraries())
@@ -31,6 +31,7 @@ Blas *find_blas(tolka_session &session) {
 
 // A thread for each word of eight levels.
 KERNEL(THREADS) expand(MatrixShape shape, MatrixData data, Half *expanded) {
+  begin_kernel();
   shape.encoding = TOLKA_INT4;  // So that the compiler drops the others.
   int64_t row = blockIdx.x;
   for (int column = threadIdx.x * 2 * QUAD; column < shape.depth; column += THREADS * 2 * QUAD) {
@@ -55,6 +56,7 @@ struct RawSums {
 };
 
 KERNEL(THREADS) finish(Product product, RawSums sums, RawSums gate_sums, const float *row_scales) {
+  begin_kernel();
   int width = product.shape.width, blocks = divide_up(width, THREADS * QUAD);
   int row = blockIdx.x / blocks, column = (blockIdx.x % blocks * THREADS + threadIdx.x) * QUAD;
   if (column >= width) return;
@@ -114,12 +116,16 @@ tolka_status multiply_by_library(tolka_session &session, const Product &product,
       TRY(launch(session, expand, width, THREADS, 0, shape, matrix, expanded));
       weights = expanded;
     }
-    if (!blas->multiply({form, weights, prepared.data,
-                         is_finished ? product.residual.data : nullptr, to.data, width,
-                         product.rows(), shape.depth, int32_t(to.stride)})) {
+    const float *addend = is_finished ? product.residual.data : nullptr;
+    PlainProduct plain = {form,  weights,        prepared.data, addend,            to.data,
+                          width, product.rows(), shape.depth,   int32_t(to.stride)};
+    auto call = [=] {
+      if (blas->multiply(plain)) return TOLKA_OK;
       (void)GPU(GetLastError)();
-      return TOLKA_OK;
-    }
+      return fail(TOLKA_UNAVAILABLE, "The BLAS library refused a product that it took before");
+    };
+    // A refusal the first time only means that another kernel must do it.
+    if (session.queue.call(call)) return TOLKA_OK;
   }
   *is_done = true;
   session.model->note_taken(TOLKA_PATH_BLAS);

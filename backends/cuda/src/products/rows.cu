@@ -9,6 +9,7 @@ constexpr int THREADS = 256;
 template <tolka_encoding FORM>
 KERNEL(THREADS)
 prepare(Product product, int team_size, PreparedRows rows) {
+  begin_kernel();
   Team team = {team_size, dynamic_shared()};
   int64_t row = (int64_t(blockIdx.x) * THREADS + threadIdx.x) / team_size;
   bool has_row = row < product.rows();
@@ -20,6 +21,7 @@ prepare(Product product, int team_size, PreparedRows rows) {
 }
 
 KERNEL(THREADS) copy_padded(Floats to, Floats from) {
+  begin_kernel();
   for (int column = threadIdx.x; column < to.stride; column += THREADS)
     to.row(blockIdx.x)[column] = column < from.width ? from.row(blockIdx.x)[column] : 0;
 }

@@ -10,7 +10,7 @@
 namespace tolka {
 namespace {
 
-constexpr int WARPS = Team::MOST_WARPS, THREADS = WARPS * WARP;
+constexpr int MOST_WARPS = Team::MOST_WARPS;
 // Spans that a warp asks for at once, which puts 64 KiB in flight for each block.
 constexpr int BATCH = 4;
 constexpr int MOST_TENSOR_ROWS = 2 * TILE_ROWS, MOST_PORTABLE_ROWS = 4;
@@ -21,6 +21,8 @@ struct Schedule {
   int32_t block_rows, team_bits;
   int32_t share_bits, share_spans;  // 2^share_bits warps share a tile.
   int32_t round_bits;               // A round has 2^round_bits outputs.
+  int32_t ahead, keeps_ahead;           // Spans between those that are loaded and prefetched.
+  int32_t early_batches;  // A block lets the next kernel start after so many.
   int32_t row_pitch;                // Of prepared rows.
   int32_t rows_offset;              // In shared memory, which starts with a SharedHeader.
 };
@@ -68,6 +70,21 @@ struct Batch {
     return result;
   }
 };
+
+// A batch of a tile has 32 lines, so each lane asks for one.
+template <tolka_encoding ENCODING>
+DEVICE void prefetch_batch(const Product &product, const MatrixPair &matrices, int first_output,
+                           int span, int end) {
+  const MatrixShape &shape = product.shape;
+  bool is_gate = lane_index() >= WARP / 2 && product.is_gated();
+  int row = first_output + lane_index() / 2 - (is_gate ? 8 : 0);
+  span += lane_index() % 2 * (BATCH / 2);
+  if (row >= shape.width || span >= end) return;
+  int64_t index = int64_t(row) * shape.spans + span;
+  prefetch((is_gate ? matrices.gate.rows : matrices.weight.rows) + index * SPAN_BYTES);
+  if constexpr (ENCODING == TOLKA_INT4)
+    prefetch((is_gate ? matrices.gate.groups : matrices.weight.groups) + index * SPAN_GROUPS);
+}
 
 template <class Math, int ROWS, bool = Math::USES_TENSOR_CORES>
 struct TileSums;
@@ -139,7 +156,7 @@ struct Finisher {
     int tile = within >> tile_bits;
     sums += (tile << schedule.share_bits) * warp_floats + within - (tile << tile_bits);
     KEEP_LOOP
-    for (int row = first_row; row < segment.count; row += THREADS >> schedule.round_bits) {
+    for (int row = first_row; row < segment.count; row += blockDim.x >> schedule.round_bits) {
       if (row != first_row && product.residual.data)
         residual = product.residual.row(segment.first + row)[column];
       float sum = 0, gate_sum = 0;
@@ -156,8 +173,9 @@ struct Finisher {
 };
 
 template <class Math, int ROWS>
-KERNEL(THREADS)
+KERNEL(MOST_WARPS * WARP)
 stream_weights(Product product, Schedule schedule) {
+  if (product.routing.segments) await_inputs();
   const Segment segment = product.segment(blockIdx.y, schedule.block_rows);
   if (!segment.count) return;
   const MatrixPair matrices = product.matrices_for(segment);
@@ -175,10 +193,25 @@ stream_weights(Product product, Schedule schedule) {
   const Team team = {1 << schedule.team_bits, header->team};
   const int own_row = threadIdx.x >> schedule.team_bits;
   const bool has_row = own_row < segment.count;
-  RowPreparer<Math::FORM> preparer(product, team,
-                                   has_row ? product.source(segment.first + own_row) : nullptr);
   Batch<Math::ENCODING> batch = {};
   batch.load(product, matrices, round + tile_offset, begin, end);
+  const int share = round_up(schedule.share_spans, BATCH);
+  int asked_round = round, asked = 0;
+  auto prefetch_next = [&] {
+    if ((asked += BATCH) == share) asked = 0, asked_round += round_step;
+    prefetch_batch<Math::ENCODING>(product, matrices, asked_round + tile_offset, begin + asked, end);
+  };
+  KEEP_LOOP
+  for (int i = 0; i < schedule.ahead; i++) prefetch_next();
+  if (int column = threadIdx.x * 32; column < product.x.width) {
+    if (product.norm.gain) prefetch(product.norm.gain + column);
+    if (product.norm.bias) prefetch(product.norm.bias + column);
+  }
+  int early_batches = schedule.early_batches;
+  if (early_batches <= 0) let_next_start();
+  await_inputs();
+  RowPreparer<Math::FORM> preparer(product, team,
+                                   has_row ? product.source(segment.first + own_row) : nullptr);
   Finisher finisher(product, matrices, schedule, segment, round);
   float row_scale = preparer.write(prepared + own_row * schedule.row_pitch);
   if (has_row && team.rank() == 0) header->row_scales[own_row] = row_scale;
@@ -200,6 +233,8 @@ stream_weights(Product product, Schedule schedule) {
         bool is_last = span + BATCH >= end;
         batch.load(product, matrices, round + (is_last ? round_step : 0) + tile_offset,
                    is_last ? begin : span + BATCH, end);
+        if (schedule.keeps_ahead) prefetch_next();
+        if (--early_batches == 0) let_next_start();
       }
       sums.store(block_sums + warp_index() * schedule.block_rows * SUMS_PITCH, segment.count);
     }
@@ -212,7 +247,7 @@ stream_weights(Product product, Schedule schedule) {
 }
 
 int64_t rows_offset(int rows) {
-  return round_up(sizeof(SharedHeader) + WARPS * rows * SUMS_PITCH * sizeof(float), 128);
+  return round_up(sizeof(SharedHeader) + MOST_WARPS * rows * SUMS_PITCH * sizeof(float), 128);
 }
 
 // The lanes that read together are in neighbouring rows, which this puts on different banks.
@@ -223,13 +258,13 @@ int64_t row_pitch(const MatrixShape &shape, bool uses_tensor_cores) {
 }
 
 // Share each tile among as many warps as ends the busiest block soonest. Returns the grid's width.
-int divide_work(const Product &product, int most_blocks, Schedule &schedule) {
+int divide_work(const Product &product, int warps, int most_blocks, Schedule &schedule) {
   // In the time that a multiprocessor takes to get one span of a tile.
   constexpr int LATENCY = 16, ROUND_COST = 6;
   int spans = product.shape.spans, tile_bits = product.is_gated() ? 3 : 4, best_blocks = 0;
   int64_t best = INT64_MAX;
-  for (int bits = 0; 1 << bits <= WARPS; bits++) {
-    int tiles = WARPS >> bits, share = divide_up(spans, 1 << bits);
+  for (int bits = 0; 1 << bits <= warps; bits++) {
+    int tiles = warps >> bits, share = divide_up(spans, 1 << bits);
     int all_rounds = divide_up(product.shape.width, tiles << tile_bits);
     int rounds = divide_up(all_rounds, most_blocks);
     int64_t round_time = int64_t(tiles) * spans + int64_t(divide_up(share, BATCH)) * LATENCY;
@@ -239,6 +274,7 @@ int divide_work(const Product &product, int most_blocks, Schedule &schedule) {
     best_blocks = divide_up(all_rounds, rounds);
     schedule.share_bits = bits;
     schedule.share_spans = share;
+    schedule.early_batches = rounds * divide_up(share, BATCH) - knob("LEAD", 2);
     schedule.round_bits = __builtin_ctz(tiles) + tile_bits;
   }
   return best_blocks;
@@ -249,7 +285,7 @@ int divide_work(const Product &product, int most_blocks, Schedule &schedule) {
 int streamed_rows(const tolka_model &model, const MatrixShape &shape, bool uses_tensor_cores) {
   // Every block prepares the rows anew. Beyond this many numbers, a launch for that is cheaper.
   int affordable = (shape.encoding >= TOLKA_INT8 ? 1 << 15 : 1 << 16) / shape.depth;
-  int rows = least(uses_tensor_cores ? MOST_TENSOR_ROWS : MOST_PORTABLE_ROWS, most(1, affordable));
+  int rows = least(uses_tensor_cores ? knob("TROWS", MOST_TENSOR_ROWS) : MOST_PORTABLE_ROWS, most(1, affordable));
   int64_t pitch = row_pitch(shape, uses_tensor_cores);
   while (rows && rows_offset(rows) + rows * pitch > model.device.shared_bytes) rows--;
   return rows;
@@ -258,20 +294,24 @@ int streamed_rows(const tolka_model &model, const MatrixShape &shape, bool uses_
 tolka_status multiply_streamed(tolka_session &session, const Product &product, Plan plan) {
   Schedule schedule = {};
   schedule.block_rows = plan.block_rows;
-  while (plan.block_rows << (schedule.team_bits + 1) <= THREADS) schedule.team_bits++;
+  int warps = plan.block_rows > 8 ? MOST_WARPS : knob("WARPS", 8);
+  while (warps < plan.block_rows) warps *= 2;
+  schedule.ahead = knob("AHEAD", 2);
+  schedule.keeps_ahead = knob("KEEP", 1);
+  while (plan.block_rows << (schedule.team_bits + 1) <= warps * WARP) schedule.team_bits++;
   schedule.row_pitch = int32_t(row_pitch(product.shape, plan.uses_tensor_cores));
   schedule.rows_offset = int32_t(rows_offset(plan.block_rows));
   int segments = product.segment_count(plan.block_rows);
   // Where some segments may be empty, smaller blocks keep the multiprocessors evenly busy.
-  int waves = product.routing.segments && plan.block_rows > 1 ? 4 : 1;
+  int waves = product.routing.segments && plan.block_rows > 1 ? 4 : knob("WAVES", 1);
   int most_blocks = most(1, waves * session.model->device.multiprocessors / segments);
-  dim3 grid(divide_work(product, most_blocks, schedule), segments);
+  dim3 grid(divide_work(product, warps, most_blocks, schedule), segments);
   size_t shared_bytes = schedule.rows_offset + plan.block_rows * schedule.row_pitch;
   return with_arithmetic(product.shape.encoding, plan.uses_tensor_cores, [&](auto math) {
     using Math = decltype(math);
     constexpr int MOST_ROWS = Math::USES_TENSOR_CORES ? MOST_TENSOR_ROWS : MOST_PORTABLE_ROWS;
     auto kernel = stream_weights<Math, MOST_ROWS>;
-    return launch(session, kernel, grid, THREADS, shared_bytes, product, schedule);
+    return launch(session, kernel, grid, warps * WARP, shared_bytes, product, schedule);
   });
 }
 

@@ -277,6 +277,7 @@ DEVICE void finish_tile(const Product &product, const MatrixPair &matrices, cons
 template <class T>
 KERNEL(THREADS)
 multiply_tiles(Product product, PreparedRows prepared, Shares shares) {
+  begin_kernel();
   const int segments = product.segment_count(T::ROWS);
   const Segment segment = product.segment(blockIdx.x % segments, T::ROWS);
   if (!segment.count) return;

@@ -37,6 +37,7 @@ DEVICE Quad read_block(const tolka_block &block, int64_t row, int column) {
 }
 
 KERNEL(THREADS) write_array(tolka_block block, float *floats, Findings *findings) {
+  begin_kernel();
   int quads = divide_up(block.columns, QUAD);
   int64_t index = int64_t(blockIdx.x) * THREADS + threadIdx.x, row = index / quads;
   if (row >= block.rows) return;
@@ -50,6 +51,7 @@ KERNEL(THREADS) write_array(tolka_block block, float *floats, Findings *findings
 KERNEL(THREADS)
 write_rows(tolka_block block, tolka_encoding wanted, MatrixShape shape, MatrixData data,
            Findings *findings) {
+  begin_kernel();
   int64_t row = int64_t(blockIdx.x) * (THREADS / WARP) + warp_index();
   if (row >= block.rows) return;
   auto read = [&](int column) {
@@ -90,6 +92,7 @@ write_rows(tolka_block block, tolka_encoding wanted, MatrixShape shape, MatrixDa
 // A thread for each group.
 KERNEL(THREADS)
 write_groups(tolka_block block, MatrixShape shape, MatrixData data, Findings *findings) {
+  begin_kernel();
   int groups = block.columns / TOLKA_INT4_GROUP;
   int64_t index = int64_t(blockIdx.x) * THREADS + threadIdx.x;
   if (index >= int64_t(block.rows) * groups) return;
@@ -150,7 +153,7 @@ int64_t row_bytes(const tolka_block &block) {
 template <class T>
 tolka_status allocate_zeros(tolka_session &session, int64_t count, T **result) {
   TRY(session.model->memory.allocate(count, result));
-  return status_of(GPU(MemsetAsync)(*result, 0, count * sizeof(T), session.stream));
+  return status_of(GPU(MemsetAsync)(*result, 0, count * sizeof(T), session.queue.stream));
 }
 
 tolka_status allocate_matrix(tolka_session &session, Matrix &matrix) {
@@ -205,7 +208,7 @@ tolka_status upload_and_pack(tolka_session &session, tolka_weight &weight, const
     part.rows = int32_t(least(rows, block.rows - first));
     auto upload = [&](void *to, const void *from, int64_t each) {
       return status_of(GPU(MemcpyAsync)(to, static_cast<const char *>(from) + first * each,
-                                        part.rows * each, GPU(MemcpyHostToDevice), session.stream));
+                                        part.rows * each, GPU(MemcpyHostToDevice), session.queue.stream));
     };
     TRY(upload(data, block.data, bytes));
     if (scales) TRY(upload(scales, block.scales, row_scales * sizeof(float)));
@@ -237,11 +240,11 @@ tolka_status write_weight(tolka_session &session, tolka_weight &weight, const to
           block.columns, weight.layout.rows, weight.layout.columns, block.first_row);
   Findings *on_device, found;
   TRY(session.scratch.allocate(1, &on_device));
-  TRY_GPU(GPU(MemsetAsync)(on_device, 0, sizeof found, session.stream));
+  TRY_GPU(GPU(MemsetAsync)(on_device, 0, sizeof found, session.queue.stream));
   TRY(upload_and_pack(session, weight, block, on_device));
   TRY_GPU(
-      GPU(MemcpyAsync)(&found, on_device, sizeof found, GPU(MemcpyDeviceToHost), session.stream));
-  TRY_GPU(GPU(StreamSynchronize)(session.stream));
+      GPU(MemcpyAsync)(&found, on_device, sizeof found, GPU(MemcpyDeviceToHost), session.queue.stream));
+  TRY_GPU(GPU(StreamSynchronize)(session.queue.stream));
   if (found.exceeds_float16) static_cast<Matrix &>(weight).exceeds_float16 = true;
   return found.is_not_finite ? fail(TOLKA_NOT_FINITE, "A weight is not finite") : TOLKA_OK;
 }

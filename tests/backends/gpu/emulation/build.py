@@ -8,6 +8,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -66,13 +67,15 @@ def build(*, sanitize: bool = False) -> Path:
     flags = [*_FLAGS, *(_SANITIZE if sanitize else [])]
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        objects = [
-            _compile(HERE / "runtime.cc", folder / "emulator-runtime.o", [*flags, "-O0"]),
-            _compile(HERE / "threads.cc", folder / "emulator-threads.o", [*flags, "-O3"]),
-        ]
-        for source in sorted(SOURCES.rglob("*.cu")):
-            name = "-".join(source.relative_to(SOURCES).with_suffix(".o").parts)
-            objects.append(_compile(source, folder / name, [*flags, "-O1"]))
+        units = {HERE / "runtime.cc": "-O0", HERE / "threads.cc": "-O3"}
+        units |= dict.fromkeys(sorted(SOURCES.rglob("*.cu")), "-O1")
+
+        def compile_unit(source: Path) -> Path:
+            target = folder / f"{source.parent.name}-{source.stem}.o"
+            return _compile(source, target, [*flags, units[source]])
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            objects = list(pool.map(compile_unit, units))
         return _link(objects, folder / "libtolka_emulated.so", flags)
 
 

@@ -57,6 +57,7 @@ namespace emulator {
 
 void sync_warp();
 void barrier();
+void await_inputs();
 void *shared(const void *declaration, size_t bytes);
 char *dynamic_shared();
 void require_shared(const void *pointer, size_t bytes);
@@ -140,16 +141,28 @@ inline emulatedError_t read_properties(int, Device *device) {
   device->shared_bytes = found.shared_bytes;
   device->tensor_cores = found.warp == 32;
   device->bfloat16_tensor_cores = found.warp == 32 && found.capability >= 80;
+  device->overlaps_kernels = found.warp == 32 && found.capability >= 90;
   return emulatedSuccess;
 }
 
+struct Destination {
+  emulatedStream_t stream = nullptr;
+  emulatedGraph_t graph = nullptr;
+  emulatedGraphNode_t last = nullptr;
+};
+
 template <class... Parameters>
-emulatedError_t start_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block,
-                             size_t shared_bytes, emulatedStream_t stream,
-                             Parameters... arguments) {
+emulatedError_t start_kernel(Destination &to, bool overlaps, void (*kernel)(Parameters...),
+                             dim3 grid, dim3 block, size_t shared_bytes, Parameters... arguments) {
   static_assert((sizeof(Parameters) + ...) <= 4096, "A kernel's arguments are limited");
-  return emulator::launch(grid, block, shared_bytes, stream, [=] { kernel(arguments...); });
+  if (overlaps && emulator::hardware().capability < 90) emulator::violation("kernels that overlap");
+  return emulator::launch(grid, block, shared_bytes, to.stream, to.graph,
+                          [=] { kernel(arguments...); });
 }
+
+inline void let_next_start() {}
+inline void await_inputs() { emulator::await_inputs(); }
+inline void prefetch(const void *) {}
 
 inline char *dynamic_shared() { return emulator::dynamic_shared(); }
 

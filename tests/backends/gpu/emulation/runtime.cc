@@ -20,7 +20,6 @@ struct EmulatedGraph {
 struct EmulatedStream {
   int device;
   Work queued = {};
-  EmulatedGraph *captured = nullptr;
 };
 struct EmulatedEvent {
   bool has_happened = false;
@@ -43,7 +42,6 @@ auto &allocations = *new std::map<const char *, Allocation>;
 auto &streams = *new std::set<EmulatedStream *>;
 auto &counts = *new std::map<std::string, int64_t>;
 thread_local int current_device;
-thread_local bool is_capturing;
 
 #define LOCKED std::lock_guard<std::recursive_mutex> lock(mutex)
 
@@ -81,10 +79,6 @@ void protect_device(int device, int access) {
     if (allocation.device == device) protect(memory, allocation.bytes, access);
 }
 
-void forbid_in_capture() {
-  if (is_capturing) emulator::violation("a call that is not allowed while a graph is captured");
-}
-
 void drain(EmulatedStream *stream) {
   if (stream->queued.empty()) return;
   protect_device(stream->device, PROT_READ | PROT_WRITE);
@@ -97,7 +91,7 @@ emulatedError_t enqueue(EmulatedStream *stream, std::function<void()> work) {
   LOCKED;
   if (!streams.count(stream)) emulator::violation("work on a stream that does not exist");
   if (stream->device != current_device) emulator::violation("work on another device's stream");
-  (stream->captured ? stream->captured->nodes : stream->queued).push_back(std::move(work));
+  stream->queued.push_back(std::move(work));
   return emulatedSuccess;
 }
 
@@ -123,7 +117,6 @@ size_t free_bytes() {
 
 emulatedError_t allocate(void **result, size_t bytes, int device) {
   LOCKED;
-  forbid_in_capture();
   bytes = (bytes + 255) / 256 * 256;
   char *memory = device == PINNED || bytes <= free_bytes() ? map(bytes) : nullptr;
   if (!memory) return emulatedErrorMemoryAllocation;
@@ -173,12 +166,8 @@ emulatedError_t emulatedSetDevice(int index) {
 
 emulatedError_t emulatedDeviceSynchronize() {
   LOCKED;
-  forbid_in_capture();
-  for (EmulatedStream *stream : streams) {
-    if (stream->device != current_device) continue;
-    if (stream->captured) emulator::violation("a wait for the device while a thread captures");
-    drain(stream);
-  }
+  for (EmulatedStream *stream : streams)
+    if (stream->device == current_device) drain(stream);
   return emulatedSuccess;
 }
 
@@ -201,7 +190,6 @@ emulatedError_t emulatedMalloc(void **memory, size_t bytes) {
 // CUDA's waits for the device first, but does not promise to.
 emulatedError_t emulatedFree(void *memory) {
   LOCKED;
-  forbid_in_capture();
   if (!memory) return emulatedSuccess;
   auto found = allocations.find(static_cast<char *>(memory));
   if (found == allocations.end()) emulator::violation("freeing what was not allocated");
@@ -214,7 +202,6 @@ emulatedError_t emulatedFree(void *memory) {
 // It does not wait for the streams, which are all non-blocking.
 emulatedError_t emulatedMemcpy(void *to, const void *from, size_t bytes, emulatedMemcpyKind kind) {
   LOCKED;
-  forbid_in_capture();
   int places[] = {place_of(to, bytes), place_of(from, bytes)};
   check_direction(places[0], places[1], kind);
   for (int device : places)
@@ -233,7 +220,6 @@ emulatedError_t emulatedMemcpyAsync(void *to, const void *from, size_t bytes,
   check_direction(target, source, kind);
   if (source < 0) counts["uploads"]++;
   if (target < 0) counts["downloads"]++;
-  if (source == PAGEABLE || target == PAGEABLE) forbid_in_capture();
   if (source != PAGEABLE) return enqueue(stream, [=] { memcpy(to, from, bytes); });
   std::string staged(static_cast<const char *>(from), bytes);
   return enqueue(stream, [to, staged] { memcpy(to, staged.data(), staged.size()); });
@@ -260,7 +246,6 @@ emulatedError_t emulatedStreamDestroy(emulatedStream_t stream) {
 
 emulatedError_t emulatedStreamSynchronize(emulatedStream_t stream) {
   LOCKED;
-  forbid_in_capture();
   if (stream) drain(stream);
   return emulatedSuccess;
 }
@@ -287,21 +272,11 @@ emulatedError_t emulatedEventElapsedTime(float *milliseconds, emulatedEvent_t st
   return emulatedSuccess;
 }
 
-emulatedError_t emulatedStreamBeginCapture(emulatedStream_t stream, int) {
+emulatedError_t emulatedGraphCreate(emulatedGraph_t *graph, unsigned) {
   LOCKED;
-  forbid_in_capture();
-  is_capturing = true;
-  stream->captured = new EmulatedGraph;
-  counts["captures"]++;
+  counts["builds"]++;
+  *graph = new EmulatedGraph;
   return emulatedSuccess;
-}
-
-emulatedError_t emulatedStreamEndCapture(emulatedStream_t stream, emulatedGraph_t *graph) {
-  LOCKED;
-  is_capturing = false;
-  *graph = stream->captured;
-  stream->captured = nullptr;
-  return *graph ? emulatedSuccess : emulatedErrorInvalidValue;
 }
 
 emulatedError_t emulatedGraphInstantiateWithFlags(emulatedGraphExec_t *executable,
@@ -362,14 +337,17 @@ int device_holding(const void *memory) {
 }
 
 emulatedError_t launch(dim3 grid, dim3 block, size_t shared_bytes, emulatedStream_t stream,
-                       std::function<void()> thread) {
+                       emulatedGraph_t graph, std::function<void()> thread) {
   if (grid.x > INT32_MAX || grid.y > 65535 || grid.z > 65535) violation("too large a grid");
   if (block.x > 1024 || block.x % 32 || !block.x || block.y != 1 || block.z != 1)
     violation("a block that is not one row of 1 to 32 whole warps");
-  return enqueue(stream, [=] {
+  auto kernel = [=] {
     counts["kernels"]++;
     run_grid(grid, block, shared_bytes, thread);
-  });
+  };
+  if (!graph) return enqueue(stream, kernel);
+  graph->nodes.push_back(kernel);
+  return emulatedSuccess;
 }
 
 }  // namespace emulator

@@ -26,12 +26,13 @@ enum emulatedMemcpyKind {
   emulatedMemcpyDeviceToDevice,
   emulatedMemcpyDefault
 };
-enum { emulatedStreamNonBlocking = 1, emulatedStreamCaptureModeThreadLocal = 1 };
+enum { emulatedStreamNonBlocking = 1 };
 
 using emulatedStream_t = struct EmulatedStream *;
 using emulatedEvent_t = struct EmulatedEvent *;
 using emulatedGraph_t = struct EmulatedGraph *;
 using emulatedGraphExec_t = struct EmulatedGraph *;
+using emulatedGraphNode_t = void *;
 struct emulatedFuncAttributes {};
 
 const char *emulatedGetErrorString(emulatedError_t error);
@@ -60,8 +61,7 @@ emulatedError_t emulatedEventRecord(emulatedEvent_t event, emulatedStream_t stre
 emulatedError_t emulatedEventElapsedTime(float *milliseconds, emulatedEvent_t start,
                                          emulatedEvent_t end);
 
-emulatedError_t emulatedStreamBeginCapture(emulatedStream_t stream, int mode);
-emulatedError_t emulatedStreamEndCapture(emulatedStream_t stream, emulatedGraph_t *graph);
+emulatedError_t emulatedGraphCreate(emulatedGraph_t *graph, unsigned flags);
 emulatedError_t emulatedGraphInstantiateWithFlags(emulatedGraphExec_t *executable,
                                                   emulatedGraph_t graph, unsigned long long flags);
 emulatedError_t emulatedGraphLaunch(emulatedGraphExec_t executable, emulatedStream_t stream);
@@ -80,7 +80,7 @@ emulatedError_t allocate_pinned(void **memory, size_t bytes);
 emulatedError_t free_pinned(void *memory);
 int device_holding(const void *memory);
 emulatedError_t launch(dim3 grid, dim3 block, size_t shared_bytes, emulatedStream_t stream,
-                       std::function<void()> thread);
+                       emulatedGraph_t graph, std::function<void()> thread);
 void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()> &thread);
 
 }  // namespace emulator
@@ -91,7 +91,7 @@ extern "C" {
 // Run `function` on a copy of `bytes` at `argument`, in the stream's order, with device memory
 // open.
 void emulator_enqueue(void *stream, void (*function)(void *), const void *argument, size_t bytes);
-// "kernels", "uploads", "downloads", "allocations", "captures", "replays", live "graphs" or
+// "kernels", "uploads", "downloads", "allocations", "builds", "replays", live "graphs" or
 // "bytes".
 int64_t emulator_count(const char *name);
 }

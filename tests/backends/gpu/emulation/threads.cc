@@ -53,6 +53,7 @@ struct Copy {
 struct Fiber {
   void *stack;
   State state;
+  bool has_inputs;
   int committed_groups;
   std::vector<Copy> copies;
 };
@@ -99,6 +100,7 @@ void pause(State state) {
 
 void run_thread() {
   (*body)();
+  if (!fibers[threadIdx.x].has_inputs) violation("a thread that never waits for its inputs");
   pause(EXITED);
 }
 
@@ -114,6 +116,7 @@ void start_fiber(unsigned index) {
   Fiber &fiber = fibers[index];
   fiber.stack = top;
   fiber.state = STARTED;
+  fiber.has_inputs = false;
   fiber.committed_groups = 0;
   fiber.copies.clear();
 }
@@ -187,6 +190,7 @@ void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<vo
   }
 }
 
+void await_inputs() { fibers[threadIdx.x].has_inputs = true; }
 void barrier() { pause(BARRIER); }
 void sync_warp() { pause(SYNC); }
 char *dynamic_shared() { return shared_memory; }
