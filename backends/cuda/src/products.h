@@ -22,8 +22,15 @@ tolka_status write_weight(tolka_session &session, tolka_weight &weight, const to
 
 tolka_status launch_embed(tolka_session &session, const tolka_embed &op, Floats output, Ints ids,
                           Ints keep);
-tolka_status launch_linear(tolka_session &session, const tolka_linear &op, Floats output, Floats x,
-                           Floats residual);
+
+struct Linear {
+  const tolka_linear &op;
+  Floats output, x, residual;
+  bool is_private;  // Its output need not be written, if the next gets its rows in another way.
+};
+// Each one's `x` is the output of the one before.
+tolka_status launch_linears(tolka_session &session, const std::vector<Linear> &chain);
+
 tolka_status launch_experts(tolka_session &session, const tolka_experts &op, Floats output,
                             Floats x, Floats routing);
 

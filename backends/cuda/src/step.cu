@@ -1,6 +1,6 @@
 #include "operands.h"
 #include "ops/heads.h"
-#include "ops/ops.h"
+#include "ops/matrices.h"
 #include "step.h"
 
 namespace tolka {
@@ -8,7 +8,9 @@ namespace tolka {
 // Consecutive ops that are launched together.
 struct Stage {
   int32_t first, count;
-  std::vector<HeadChain> chains;  // Or none, for a single op of another kind.
+  // Both are empty for a single op of another kind.
+  std::vector<HeadChain> chains;
+  std::vector<ChainedLinear> linears;
 };
 
 }  // namespace tolka
@@ -27,7 +29,6 @@ namespace {
 
 #define FOR_SINGLE_OPS(DO)                         \
   DO(EMBED, embed)                                 \
-  DO(LINEAR, linear)                               \
   DO(NORM, norm)                                   \
   DO(ACTIVATE, activate)                           \
   DO(ADD, add)                                     \
@@ -48,6 +49,7 @@ tolka_status check_op(Run &run, const tolka_op &op) {
 #define CHECK(KIND, name) \
   case TOLKA_OP_##KIND: return check_##name(run, op.name);
     FOR_SINGLE_OPS(CHECK)
+    CHECK(LINEAR, linear)
     CHECK(ROTARY, rotary)
     CHECK(STORE, store)
   }
@@ -57,6 +59,7 @@ tolka_status check_op(Run &run, const tolka_op &op) {
 tolka_status queue_stage(const tolka_step &step, const Stage &stage) {
   if (!stage.chains.empty()) return queue_head_chains(step.run, stage.chains);
   step.run.session().scratch.rewind();
+  if (!stage.linears.empty()) return queue_linears(step.run, stage.linears);
   switch (const tolka_op &op = step.program.ops[stage.first]; op.kind) {
 #define QUEUE(KIND, name) \
   case TOLKA_OP_##KIND: return queue_##name(step.run, op.name);
@@ -156,8 +159,9 @@ tolka_status compile_step(const tolka_program &program, tolka_step **result) {
   }
   std::unique_ptr<tolka_step> step(new tolka_step{program, {program, std::move(values)}, ++steps});
   for (int32_t i = 0; i < program.op_count; i += step->stages.back().count) {
-    Stage stage = {i, 1, {}};
-    stage.count = most(1, chain_heads(program, readers, i, &stage.chains));
+    Stage stage = {i, 1, {}, {}};
+    stage.count = most(1, chain_heads(program, readers, i, &stage.chains) +
+                              chain_linears(program, readers, i, &stage.linears));
     step->stages.push_back(std::move(stage));
     step->calls_back |= program.ops[i].kind == TOLKA_OP_CALLBACK;
   }

@@ -65,6 +65,12 @@ struct Job {
   int64_t depth() const { return transposes_a ? a.rows : a.columns; }
 };
 
+uint16_t to_bfloat16(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return uint16_t((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 void run(void *argument) {
   const Job &job = *static_cast<Job *>(argument);
   std::vector<double> a = job.a.by_rows(job.a_data, job.transposes_a);
@@ -77,6 +83,8 @@ void run(void *argument) {
       int64_t i = column * job.d.leading + row;
       if (job.d.type == R_32I)
         static_cast<int32_t *>(job.d_data)[i] = int32_t(sum);
+      else if (job.d.type == R_16BF)
+        static_cast<uint16_t *>(job.d_data)[i] = to_bfloat16(float(sum));
       else
         static_cast<float *>(job.d_data)[i] = float(sum);
     }
@@ -88,7 +96,8 @@ void submit(Job job, bool is_int, const void *alpha, const void *beta, void *str
   job.beta = scalar.at(beta, 0, 0);
   REQUIRE(stream);
   REQUIRE(job.a.type == job.b.type && (job.a.type == R_8I) == is_int);
-  REQUIRE(job.c.type == scalar.type && job.d.type == scalar.type);
+  REQUIRE(job.c.type == job.d.type);
+  REQUIRE(job.d.type == scalar.type || (job.d.type == R_16BF && job.a.type == R_16BF));
   REQUIRE(job.d.rows == (job.transposes_a ? job.a.columns : job.a.rows));
   REQUIRE(job.d.columns == (job.transposes_b ? job.b.rows : job.b.columns));
   REQUIRE(job.depth() == (job.transposes_b ? job.b.columns : job.b.rows));

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from backends.gpu.product_cases import KINDS, Products, build_mock_blas, check, run
+from tolka.program import Activation
 from tolka.weights import Block
 from tolka_testing.op_cases import Blocks
 
@@ -42,6 +43,38 @@ def test_products(device, mock, kind):
     before = mock and mock.mock_products()
     assert check(device, many_products(kind), PATHS) == {"blas"}
     assert not mock or mock.mock_products() == before + 7
+
+
+def feed_forward(kind, inner):
+    """Its products' outputs are: also read later, read by the next alone, and a result."""
+    t = Products(kind=kind)
+    b, x = t.builder, t.rows(385 if kind == "int4" else 67, 16)
+    x = b.add(x, b.linear(x, t.matrix(16, 16), t.weight(16)))
+    y = b.norm(x, t.weight(16), t.weight(16), epsilon=1e-3, centered=True)
+    gate = b.activate(b.linear(y, t.matrix(inner, 16), t.weight(inner)), Activation.SILU)
+    y = b.multiply(gate, b.linear(y, t.matrix(inner, 16)))
+    t.expect(x := b.add(x, b.linear(y, t.matrix(16, inner))))
+    t.expect(b.linear(x, t.matrix(8, 16)))
+    return t
+
+
+@pytest.mark.parametrize("mode", ["", "picky"])
+@pytest.mark.parametrize(
+    ("kind", "inner", "tolerance"),
+    [
+        ("float32", 4104, 1e-5),
+        ("float16", 72, 2e-3),
+        ("bfloat16", 68, 2e-2),
+        ("bfloat16", 13, 2e-2),
+        ("int8", 72, 1e-2),
+        ("int4", 64, 3e-2),
+    ],
+)
+def test_products_that_feed_one_another(device, mock, monkeypatch, mode, kind, inner, tolerance):
+    monkeypatch.setenv("MOCK_BLAS", mode)
+    (results,), expected, _ = run(device, feed_forward(kind, inner), PATHS)
+    for name, result in results.items():
+        assert np.linalg.norm(result - expected[name]) < tolerance * np.linalg.norm(expected[name])
 
 
 @pytest.mark.parametrize("kind", ["int4", "awq"])

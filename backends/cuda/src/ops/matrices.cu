@@ -1,6 +1,6 @@
 // The checks of the ops that products/ computes.
 #include "../products.h"
-#include "ops.h"
+#include "matrices.h"
 
 namespace tolka {
 
@@ -40,10 +40,30 @@ tolka_status check_linear(Run &run, const tolka_linear &op) {
   return TOLKA_OK;
 }
 
-tolka_status queue_linear(const Run &run, const tolka_linear &op) {
-  Floats output = run.floats(op.output);
-  if (!output.capacity) return TOLKA_OK;
-  return launch_linear(run.session(), op, output, run.floats(op.x), run.floats(op.residual));
+int32_t chain_linears(const tolka_program &program, const std::vector<int32_t> &readers,
+                      int32_t first, std::vector<ChainedLinear> *chain) {
+  // A chain keeps the scratch memory of all its products.
+  constexpr int32_t LONGEST = 4;
+  for (int32_t i = first; i < least(program.op_count, first + LONGEST); i++) {
+    if (program.ops[i].kind != TOLKA_OP_LINEAR) break;
+    const tolka_linear &op = program.ops[i].linear;
+    if (i > first) {
+      tolka_operand given = chain->back().op->output;
+      if (op.x.value != given.value || op.x.column != given.column || op.x.width != given.width)
+        break;
+      chain->back().is_private = given.value > program.bound_count && readers[given.value - 1] == 1;
+    }
+    chain->push_back({&op, false});
+  }
+  return int32_t(chain->size());
+}
+
+tolka_status queue_linears(const Run &run, const std::vector<ChainedLinear> &chain) {
+  std::vector<Linear> linears;
+  for (auto [op, is_private] : chain)
+    linears.push_back(
+        {*op, run.floats(op->output), run.floats(op->x), run.floats(op->residual), is_private});
+  return linears[0].output.capacity ? launch_linears(run.session(), linears) : TOLKA_OK;
 }
 
 tolka_status check_experts(Run &run, const tolka_experts &op) {

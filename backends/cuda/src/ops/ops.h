@@ -10,7 +10,6 @@ namespace tolka {
   tolka_status queue_##name(const Run &run, const Type &op)
 
 OP(embed, tolka_embed);
-OP(linear, tolka_linear);
 OP(norm, tolka_norm);
 OP(activate, tolka_activate);
 OP(add, tolka_binary);
@@ -27,7 +26,8 @@ OP(select, tolka_select);
 OP(all_reduce, tolka_all_reduce);
 #undef OP
 
-// These two are queued as parts of chains, in heads.h.
+// These are queued as parts of chains, in matrices.h and heads.h.
+tolka_status check_linear(Run &run, const tolka_linear &op);
 tolka_status check_rotary(Run &run, const tolka_rotary &op);
 tolka_status check_store(Run &run, const tolka_store &op);
 

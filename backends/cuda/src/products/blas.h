@@ -17,6 +17,7 @@ struct PlainProduct {
   const float *addend;         // Or null. It has the same stride as the sums.
   void *sums;                  // Each row of these two is aligned to 16 bytes.
   int32_t width, count, depth, stride;
+  bool is_narrow;  // The sums of bfloat16 are rounded to that type.
 };
 
 class Blas {
@@ -56,6 +57,10 @@ inline DataType data_type(tolka_encoding encoding) {
 
 inline DataType sum_type(tolka_encoding encoding) {
   return encoding == TOLKA_INT8 ? DATA_INT32 : DATA_FLOAT32;
+}
+
+inline DataType result_type(const PlainProduct &product) {
+  return product.is_narrow ? DATA_BFLOAT16 : sum_type(product.encoding);
 }
 
 // For alpha and beta, which have the type of the sums. Zero has the same bits in both.

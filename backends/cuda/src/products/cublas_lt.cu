@@ -134,7 +134,7 @@ class CublasLt : public Blas {
         lt_.MatmulDescSetAttribute(operation.object, TRANSPOSE_A, &transposed, sizeof transposed) ||
         lt_.MatrixLayoutCreate(&weights.object, type, p.depth, p.width, p.depth) ||
         lt_.MatrixLayoutCreate(&rows.object, type, p.depth, p.count, p.depth) ||
-        lt_.MatrixLayoutCreate(&sums.object, total, p.width, p.count, p.stride) ||
+        lt_.MatrixLayoutCreate(&sums.object, result_type(p), p.width, p.count, p.stride) ||
         lt_.MatmulAlgoGetHeuristic(handle_.object, operation.object, weights.object, rows.object,
                                    sums.object, sums.object, preference_.object, 1, &best,
                                    &found) ||

@@ -8,9 +8,15 @@ namespace tolka {
 
 // One copy for all the kernels of a file, which keeps them small.
 OUT_OF_LINE Quad activate_quad(Quad quad, tolka_activation activation) {
-  UNROLL
-  for (int i = 0; i < QUAD; i++) quad[i] = activate(quad[i], activation);
-  return quad;
+  auto each = [&](tolka_activation known) {
+    UNROLL
+    for (int i = 0; i < QUAD; i++) quad[i] = activate(quad[i], known);
+    return quad;
+  };
+  // The common ones choose their code once, so that the four can interleave.
+  if (activation == TOLKA_SILU) return each(TOLKA_SILU);
+  if (activation == TOLKA_GELU) return each(TOLKA_GELU);
+  return each(activation);
 }
 
 // What turns one column's sums into its two factors.
@@ -34,9 +40,18 @@ struct ColumnTerms {
 // The epilogue of four columns, but for the residual.
 class QuadEpilogue {
  public:
+  // Allocations are whole multiples of ALIGNMENT, so a quad that starts within the width exists.
   DEVICE QuadEpilogue(const Product &product, const MatrixPair &matrices, int column) {
-    UNROLL
-    for (int i = 0; i < QUAD; i++) terms_[i].load(product, matrices, column + i);
+    auto load = [&](const float *from, float ColumnTerms::*term) {
+      if (!from) return;
+      Quad quad = load_quad(from + column);
+      UNROLL
+      for (int i = 0; i < QUAD; i++) terms_[i].*term = quad[i];
+    };
+    load(matrices.weight.scales, &ColumnTerms::scale);
+    load(matrices.gate.scales, &ColumnTerms::gate_scale);
+    load(product.bias, &ColumnTerms::bias);
+    load(product.gate_bias, &ColumnTerms::gate_bias);
   }
 
   DEVICE Quad apply(const Product &product, float row_scale, Quad sums, Quad gate_sums) const {

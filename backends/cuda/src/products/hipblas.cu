@@ -50,7 +50,7 @@ class Hipblas : public Blas {
     DataType type = data_type(p.encoding), total = sum_type(p.encoding);
     return !gemm_(handle_, TRANSPOSED, AS_IT_IS, p.width, p.count, p.depth,
                   one_or_zero(p.encoding, true), p.weights, type, p.depth, p.rows, type, p.depth,
-                  one_or_zero(p.encoding, false), p.sums, total, p.stride,
+                  one_or_zero(p.encoding, false), p.sums, result_type(p), p.stride,
                   total == DATA_INT32 ? COMPUTE_INT32 : COMPUTE_FLOAT32, DEFAULT_ALGORITHM);
   }
 

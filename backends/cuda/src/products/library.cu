@@ -1,5 +1,6 @@
 // Large products by a BLAS library. int4 weights are expanded to float16 for it, one at a time.
 #include "epilogue.h"
+#include "library.h"
 #include "products.h"
 #include "rows.h"
 #include "state.h"
@@ -43,33 +44,101 @@ KERNEL(THREADS) expand(MatrixShape shape, MatrixData data, Half *expanded) {
   }
 }
 
-// The library's sums, in whole quads. Those of the weight may be the output itself.
-struct RawSums {
-  float *data;
-  int64_t stride;
+// What one quad of results is made of. Loading is apart, so that several can be on their way.
+struct Ingredients {
+  Quad sums, gates, residuals;
 
-  DEVICE Quad load(int row, int column, bool is_int) const {
-    uint4 bits = load_vector<uint4>(data + row * stride + column);
+  DEVICE void load(const Unfinished &job, int row, int column) {
+    const Product &product = job.product;
+    sums = load_sums(job, job.sums, row, column);
+    gates = product.is_gated() ? load_sums(job, job.gate_sums, row, column) : Quad{};
+    residuals = !product.residual.data ? Quad{}
+                                       : load_quad(product.residual.row(row), column,
+                                                   product.shape.width, product.residual.has_vectors());
+  }
+
+  DEVICE Quad results(const Unfinished &job, int row, int column) const {
+    const QuadEpilogue epilogue(job.product, job.product.matrices, column);
+    Quad quad = epilogue.apply(job.product, job.row_scales[row], sums, gates);
+    UNROLL
+    for (int i = 0; i < QUAD; i++) quad[i] += residuals[i];
+    return quad;
+  }
+
+  static DEVICE Quad load_sums(const Unfinished &job, RawSums from, int row, int column) {
+    int64_t index = row * from.stride + column;
+    if (job.is_narrow) return load_widened<Bfloat16>(static_cast<Bfloat16 *>(from.data) + index);
+    uint4 bits = load_vector<uint4>(static_cast<uint32_t *>(from.data) + index);
+    bool is_int = job.product.shape.encoding == TOLKA_INT8;
     auto value = [=](uint32_t x) { return is_int ? float(int32_t(x)) : __uint_as_float(x); };
     return {{value(bits.x), value(bits.y), value(bits.z), value(bits.w)}};
   }
 };
 
-KERNEL(THREADS) finish(Product product, RawSums sums, RawSums gate_sums, const float *row_scales) {
-  begin_kernel();
-  int width = product.shape.width, blocks = divide_up(width, THREADS * QUAD);
-  int row = blockIdx.x / blocks, column = (blockIdx.x % blocks * THREADS + threadIdx.x) * QUAD;
-  if (column >= width) return;
-  bool is_int = product.shape.encoding == TOLKA_INT8;
-  Quad results = sums.load(row, column, is_int), gates = {}, residuals = {};
-  if (product.is_gated()) gates = gate_sums.load(row, column, is_int);
-  if (product.residual.data)
-    residuals = load_quad(product.residual.row(row), column, width, product.residual.has_vectors());
-  const QuadEpilogue epilogue(product, product.matrices, column);
-  results = epilogue.apply(product, row_scales[row], results, gates);
+constexpr int BATCH = 4, BLOCK_COLUMNS = THREADS * BATCH * QUAD;
+
+// Give `take` this thread's results among BLOCK_COLUMNS columns.
+template <class Take>
+DEVICE void finish_columns(const Unfinished &job, int row, int first, Take take) {
+  Ingredients loaded[BATCH];
+  first += threadIdx.x * QUAD;
   UNROLL
-  for (int i = 0; i < QUAD; i++) results[i] += residuals[i];
-  store_quad(product.output.row(row), column, width, product.output.has_vectors(), results);
+  for (int i = 0; i < BATCH; i++)
+    if (int column = first + i * THREADS * QUAD; column < job.product.shape.width)
+      loaded[i].load(job, row, column);
+  UNROLL
+  for (int i = 0; i < BATCH; i++)
+    if (int column = first + i * THREADS * QUAD; column < job.product.shape.width)
+      take(loaded[i].results(job, row, column), column);
+}
+
+KERNEL(THREADS) finish(Unfinished job) {
+  begin_kernel();
+  const Floats &output = job.product.output;
+  int blocks = divide_up(output.width, BLOCK_COLUMNS), row = blockIdx.x / blocks;
+  finish_columns(job, row, blockIdx.x % blocks * BLOCK_COLUMNS, [&](Quad results, int column) {
+    store_quad(output.row(row), column, output.width, output.has_vectors(), results);
+  });
+}
+
+// A block for each row, which passes through shared memory on its way into `next`.
+template <tolka_encoding FORM>
+KERNEL(THREADS)
+finish_and_prepare(Unfinished job, Product next, PreparedRows rows) {
+  begin_kernel();
+  const Floats &output = job.product.output;
+  float *kept = reinterpret_cast<float *>(dynamic_shared() + Team::SHARED_BYTES);
+  int row = blockIdx.x;
+  KEEP_LOOP
+  for (int first = 0; first < output.width; first += BLOCK_COLUMNS)
+    finish_columns(job, row, first, [&](Quad results, int column) {
+      store_quad(kept + column, results);
+      if (!job.is_private) store_quad(output.row(row) + column, results);
+    });
+  __syncthreads();
+  ManyRowPreparer<FORM> preparer(next, {THREADS, dynamic_shared()}, kept);
+  float scale = preparer.write(rows.data + row * rows.pitch);
+  if (!threadIdx.x) rows.scales[row] = scale;
+}
+
+tolka_status prepare_after(tolka_session &session, Unfinished &before, const Product &product,
+                           tolka_encoding form, PreparedRows *rows) {
+  size_t shared_bytes = Team::SHARED_BYTES + product.x.width * sizeof(float);
+  if (!before.sums.data || shared_bytes > size_t(session.model->device.shared_bytes) || knob("NOCHAIN", 0)) {
+    TRY(finish_product(session, before));
+    return prepare_rows(session, product, form, rows);
+  }
+  TRY(allocate_rows(session, product, form, rows));
+  TRY(with_encoding(form, [&](auto constant) {
+    return launch(session, finish_and_prepare<decltype(constant)::value>, product.rows(), THREADS,
+                  shared_bytes, before, product, *rows);
+  }));
+  if (!before.is_private) before = {};
+  return TOLKA_OK;
+}
+
+int64_t finish_blocks(const Product &product) {
+  return int64_t(product.rows()) * divide_up(product.shape.width, BLOCK_COLUMNS);
 }
 
 // Whether the library's sums, with the residual as their addend, are the results.
@@ -86,27 +155,42 @@ bool needs_no_finish(const Product &product, const Blas &blas) {
 
 bool has_blas() { return load_library(); }
 
-tolka_status multiply_by_library(tolka_session &session, const Product &product, bool *is_done) {
+tolka_status finish_product(tolka_session &session, Unfinished &unfinished) {
+  Unfinished job = std::exchange(unfinished, {});
+  if (!job.sums.data) return TOLKA_OK;
+  return launch(session, finish, unsigned(finish_blocks(job.product)), THREADS, 0, job);
+}
+
+tolka_status multiply_by_library(tolka_session &session, const Product &product, bool is_private,
+                                 Unfinished &unfinished, bool *is_done) {
   Blas *blas = find_blas(session);
   const MatrixShape &shape = product.shape;
-  int64_t finish_blocks = int64_t(product.rows()) * divide_up(shape.width, THREADS * QUAD);
-  if (!blas || finish_blocks > INT32_MAX) return TOLKA_OK;
+  if (!blas || finish_blocks(product) > INT32_MAX) return TOLKA_OK;
   bool is_int4 = shape.encoding == TOLKA_INT4;
   tolka_encoding form = is_int4 ? TOLKA_FLOAT16 : shape.encoding;
+  // The next product's output may lie where this one's residual does.
+  is_private &= !product.residual.data;
+  // Sums that will only be rounded to bfloat16 anyway then take half of the memory's time.
+  bool is_narrow = is_private && form == TOLKA_BFLOAT16 && !knob("NOCHAIN", 0);
   // An odd width is multiplied with the matrix's rows of padding, which keeps the fast kernels.
-  bool is_in_place = product.output.has_vectors() && product.output.stride <= INT32_MAX;
+  bool is_in_place =
+      !is_narrow && product.output.has_vectors() && product.output.stride <= INT32_MAX;
   int32_t width = is_in_place ? shape.width : round_up(shape.width, ROW_MULTIPLE);
   bool is_finished = is_in_place && needs_no_finish(product, *blas);
 
   PreparedRows prepared;
-  RawSums sums = {product.output.data, is_in_place ? product.output.stride : width};
-  RawSums gate_sums = {nullptr, width};
+  RawSums sums = {product.output.data, product.output.stride}, gate_sums = {};
+  auto allocate = [&](RawSums *to) {
+    char *data = nullptr;
+    TRY(session.scratch.allocate(int64_t(product.rows()) * width * (is_narrow ? 2 : 4), &data));
+    *to = {data, width};
+    return TOLKA_OK;
+  };
   Half *expanded = nullptr;
-  int64_t count = int64_t(product.rows()) * width;
-  if (!is_in_place) TRY(session.scratch.allocate(count, &sums.data));
-  if (product.is_gated()) TRY(session.scratch.allocate(count, &gate_sums.data));
+  if (!is_in_place) TRY(allocate(&sums));
+  if (product.is_gated()) TRY(allocate(&gate_sums));
   if (is_int4) TRY(session.scratch.allocate(int64_t(width) * shape.depth, &expanded));
-  TRY(prepare_rows(session, product, form, &prepared));
+  TRY(prepare_after(session, unfinished, product, form, &prepared));
 
   for (int is_gate = 0; is_gate <= product.is_gated(); is_gate++) {
     const MatrixData &matrix = is_gate ? product.matrices.gate : product.matrices.weight;
@@ -118,7 +202,7 @@ tolka_status multiply_by_library(tolka_session &session, const Product &product,
     }
     const float *addend = is_finished ? product.residual.data : nullptr;
     PlainProduct plain = {form,  weights,        prepared.data, addend,            to.data,
-                          width, product.rows(), shape.depth,   int32_t(to.stride)};
+                          width, product.rows(), shape.depth,   int32_t(to.stride), is_narrow};
     auto call = [=] {
       if (blas->multiply(plain)) return TOLKA_OK;
       (void)GPU(GetLastError)();
@@ -129,9 +213,9 @@ tolka_status multiply_by_library(tolka_session &session, const Product &product,
   }
   *is_done = true;
   session.model->note_taken(TOLKA_PATH_BLAS);
-  if (is_finished) return TOLKA_OK;
-  return launch(session, finish, unsigned(finish_blocks), THREADS, 0, product, sums, gate_sums,
-                prepared.scales);
+  unfinished = {};
+  if (!is_finished) unfinished = {product, sums, gate_sums, prepared.scales, is_private, is_narrow};
+  return TOLKA_OK;
 }
 
 }  // namespace tolka

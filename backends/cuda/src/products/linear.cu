@@ -1,11 +1,12 @@
 // The Linear op.
-#include "product.h"
+#include "library.h"
 #include "products.h"
 
 namespace tolka {
 
-tolka_status launch_linear(tolka_session &session, const tolka_linear &op, Floats output, Floats x,
-                           Floats residual) {
+static tolka_status launch_linear(tolka_session &session, const Linear &linear,
+                                  Unfinished &unfinished) {
+  const auto &[op, output, x, residual, is_private] = linear;
   const Matrix &weight = matrix_of(op.weight), &gate = matrix_of(op.gate ? op.gate : op.weight);
   REQUIRE(gate.shape == weight.shape, "A gate must be kept in the same form as its weight");
   Product product = {output,
@@ -19,14 +20,16 @@ tolka_status launch_linear(tolka_session &session, const tolka_linear &op, Float
                      {},
                      {}};
   if (op.gate) product.matrices.gate = gate.data;
-  if (op.norm.width == x.width && x.width % QUAD == 0) {
+  bool is_norm_apart = op.norm.width && (op.norm.width != x.width || x.width % QUAD);
+  if (is_norm_apart || !x.has_vectors()) TRY(finish_product(session, unfinished));
+  if (op.norm.width && !is_norm_apart) {
     product.norm = {floats_of(op.norm.gain),
                     floats_of(op.norm.bias),
                     op.norm.epsilon,
                     1.f / float(x.width),
                     true,
                     op.norm.centered != 0};
-  } else if (op.norm.width) {
+  } else if (is_norm_apart) {
     // A prologue has one mean and variance for each row, over whole quads.
     product.x.stride = x.width;
     TRY(session.scratch.allocate(x.capacity * product.x.stride, &product.x.data));
@@ -37,8 +40,16 @@ tolka_status launch_linear(tolka_session &session, const tolka_linear &op, Float
   bool is_done = false;
   if (suits_library(*session.model, product, plan) && !weight.exceeds_float16 &&
       !gate.exceeds_float16)
-    TRY(multiply_by_library(session, product, &is_done));
-  return is_done ? TOLKA_OK : multiply(session, product, plan);
+    TRY(multiply_by_library(session, product, is_private, unfinished, &is_done));
+  if (is_done) return TOLKA_OK;
+  TRY(finish_product(session, unfinished));
+  return multiply(session, product, plan);
+}
+
+tolka_status launch_linears(tolka_session &session, const std::vector<Linear> &chain) {
+  Unfinished unfinished = {};
+  for (const Linear &linear : chain) TRY(launch_linear(session, linear, unfinished));
+  return finish_product(session, unfinished);
 }
 
 }  // namespace tolka

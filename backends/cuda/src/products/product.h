@@ -95,7 +95,4 @@ struct TileSize {
 TileSize tile_size(tolka_encoding encoding, Plan plan);
 tolka_status multiply_tiled(tolka_session &session, const Product &product, Plan plan);
 
-// `is_done` stays false if there is no library, or if it refuses.
-tolka_status multiply_by_library(tolka_session &session, const Product &product, bool *is_done);
-
 }  // namespace tolka

@@ -13,8 +13,7 @@ prepare(Product product, int team_size, PreparedRows rows) {
   Team team = {team_size, dynamic_shared()};
   int64_t row = (int64_t(blockIdx.x) * THREADS + threadIdx.x) / team_size;
   bool has_row = row < product.rows();
-  // float16 rows are rotated for int4 weights that were expanded.
-  RowPreparer<FORM, FORM == TOLKA_FLOAT16 || FORM >= TOLKA_INT8> preparer(
+  ManyRowPreparer<FORM> preparer(
       product, team, has_row ? product.source(int(row)) : nullptr);
   float scale = preparer.write(rows.data + row * rows.pitch);
   if (has_row && team.rank() == 0) rows.scales[row] = scale;
@@ -36,11 +35,16 @@ tolka_status align_rows(tolka_session &session, Floats &x) {
   return launch(session, copy_padded, x.capacity, THREADS, 0, x, from);
 }
 
-tolka_status prepare_rows(tolka_session &session, const Product &product, tolka_encoding form,
+tolka_status allocate_rows(tolka_session &session, const Product &product, tolka_encoding form,
                           PreparedRows *rows) {
   rows->pitch = prepared_bytes(form, product.shape.depth);
   TRY(session.scratch.allocate(product.rows() * rows->pitch, &rows->data));
-  TRY(session.scratch.allocate(product.rows(), &rows->scales));
+  return session.scratch.allocate(product.rows(), &rows->scales);
+}
+
+tolka_status prepare_rows(tolka_session &session, const Product &product, tolka_encoding form,
+                          PreparedRows *rows) {
+  TRY(allocate_rows(session, product, form, rows));
   return with_encoding(form, [&](auto constant) {
     constexpr tolka_encoding FORM = decltype(constant)::value;
     int team = WARP;

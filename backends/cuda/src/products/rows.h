@@ -201,7 +201,13 @@ struct PreparedRows {
   int64_t pitch;
 };
 
+// float16 rows are rotated for int4 weights that were expanded.
+template <tolka_encoding FORM>
+using ManyRowPreparer = RowPreparer<FORM, FORM == TOLKA_FLOAT16 || FORM >= TOLKA_INT8>;
+
 // In the session's scratch memory.
+tolka_status allocate_rows(tolka_session &session, const Product &product, tolka_encoding form,
+                           PreparedRows *rows);
 tolka_status prepare_rows(tolka_session &session, const Product &product, tolka_encoding form,
                           PreparedRows *rows);
 
