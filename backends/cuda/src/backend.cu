@@ -1,6 +1,7 @@
-// The library's two exported symbols. No exception and no change of device gets past here.
+// The library's exported symbols. No exception and no change of device gets past here.
 #include "device.h"
 #include "ops/collective.h"
+#include "ops/states.h"
 #include "products.h"
 #include "step.h"
 
@@ -67,7 +68,7 @@ tolka_backend backend_table() {
                      [&] { return reserve_cache(*session, cache, width, encoding, pages); });
   };
   table.compile = [](tolka_session *, const tolka_program *program, tolka_step **step) {
-    return guarded([&] { return compile_step(*program, step); });
+    return guarded([&] { return compile_step(*program, nullptr, step); });
   };
   table.destroy_step = destroy_step;
   table.run = [](tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
@@ -79,6 +80,21 @@ tolka_backend backend_table() {
   table.join_group = [](tolka_session *session, const tolka_group_id *id, int32_t rank,
                         int32_t size) {
     return on_device(session->device_index, [&] { return join_group(*session, *id, rank, size); });
+  };
+  return table;
+}
+
+tolka_extension extension_table() {
+  tolka_extension table = {};
+  table.size = sizeof table;
+  table.supports = supports_op;
+  table.compile = [](tolka_session *, const tolka_program *program,
+                     const tolka_custom *const *customs, tolka_step **step) {
+    return guarded([&] { return compile_step(*program, customs, step); });
+  };
+  table.reserve_states = [](tolka_session *session, int32_t cache, int32_t width, int32_t slots) {
+    return on_device(session->device_index,
+                     [&] { return reserve_states(*session, cache, width, slots); });
   };
   return table;
 }
@@ -126,6 +142,11 @@ tolka_gpu gpu_table() {
 
 const tolka_backend *tolka_backend_table(void) {
   static const tolka_backend table = tolka::backend_table();
+  return &table;
+}
+
+const tolka_extension *tolka_extension_table(void) {
+  static const tolka_extension table = tolka::extension_table();
   return &table;
 }
 

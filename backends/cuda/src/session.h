@@ -35,7 +35,7 @@ struct tolka_session {
   tolka::Heap scratch;
   // COUNTERS zeros on the device, for `is_last_block`. A kernel must leave them so.
   unsigned *counters = nullptr;
-  std::unique_ptr<tolka::Attachment> products, collective;
+  std::unique_ptr<tolka::Attachment> products, collective, states;
 
   tolka::Heap lasting;  // Freed with the session.
   std::vector<tolka::Cache> caches;

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "operands.h"
 #include "ops/heads.h"
 #include "ops/matrices.h"
@@ -20,8 +22,9 @@ struct tolka_step {
   tolka::Run run;
   int64_t number;  // Unlike an address, it is never used again.
   std::vector<tolka::Stage> stages = {};
+  std::vector<tolka::Custom> customs = {};  // For each op.
   std::vector<int64_t> signature = {};
-  bool calls_back = false;
+  bool calls_back = false, has_states = false;
 };
 
 namespace tolka {
@@ -43,15 +46,17 @@ namespace {
   DO(CALLBACK, callback)                           \
   DO(SELECT, select)                               \
   DO(ALL_REDUCE, all_reduce)
+#define FOR_ALL_OPS(DO) FOR_SINGLE_OPS(DO) DO(LINEAR, linear) DO(ROTARY, rotary) DO(STORE, store)
 
-tolka_status check_op(Run &run, const tolka_op &op) {
+tolka_status check_op(tolka_step &step, int32_t index) {
+  Run &run = step.run;
+  if (const Custom &custom = step.customs[index]; custom.kernel)
+    return custom.kernel->check(run, custom);
+  const tolka_op &op = step.program.ops[index];
   switch (op.kind) {
 #define CHECK(KIND, name) \
   case TOLKA_OP_##KIND: return check_##name(run, op.name);
-    FOR_SINGLE_OPS(CHECK)
-    CHECK(LINEAR, linear)
-    CHECK(ROTARY, rotary)
-    CHECK(STORE, store)
+    FOR_ALL_OPS(CHECK)
   }
   return fail(TOLKA_INVALID_ARGUMENT, "Invalid program: there is no op %d", op.kind);
 }
@@ -60,6 +65,8 @@ tolka_status queue_stage(const tolka_step &step, const Stage &stage) {
   if (!stage.chains.empty()) return queue_head_chains(step.run, stage.chains);
   step.run.session().scratch.rewind();
   if (!stage.linears.empty()) return queue_linears(step.run, stage.linears);
+  if (const Custom &custom = step.customs[stage.first]; custom.kernel)
+    return custom.kernel->queue(step.run, custom);
   switch (const tolka_op &op = step.program.ops[stage.first]; op.kind) {
 #define QUEUE(KIND, name) \
   case TOLKA_OP_##KIND: return queue_##name(step.run, op.name);
@@ -131,7 +138,15 @@ tolka_status execute(tolka_session &session, tolka_step &step, double *seconds, 
 
 }  // namespace
 
-tolka_status compile_step(const tolka_program &program, tolka_step **result) {
+int32_t supports_op(const char *name) {
+#define NAME(KIND, member) #member,
+  for (const char *fixed : {FOR_ALL_OPS(NAME)})
+    if (!strcmp(name, fixed)) return true;
+  return find_kernel(name) != nullptr;
+}
+
+tolka_status compile_step(const tolka_program &program, const tolka_custom *const *customs,
+                          tolka_step **result) {
   static std::atomic<int64_t> steps;
   REQUIRE(program.bound_count >= 0 && program.bound_count <= program.value_count &&
               program.row_set_count >= 0 && program.region_count >= 0,
@@ -163,7 +178,12 @@ tolka_status compile_step(const tolka_program &program, tolka_step **result) {
     stage.count = most(1, chain_heads(program, readers, i, &stage.chains) +
                               chain_linears(program, readers, i, &stage.linears));
     step->stages.push_back(std::move(stage));
-    step->calls_back |= program.ops[i].kind == TOLKA_OP_CALLBACK;
+  }
+  for (int32_t i = 0; i < program.op_count; i++) {
+    Custom &custom = step->customs.emplace_back();
+    if (customs && customs[i]) TRY(compile_custom(program.ops[i], *customs[i], &custom));
+    step->calls_back |= program.ops[i].kind == TOLKA_OP_CALLBACK && !custom.kernel;
+    step->has_states |= custom.state.store > 0;
   }
   *result = step.release();
   return TOLKA_OK;
@@ -174,12 +194,12 @@ void destroy_step(tolka_step *step) { delete step; }
 tolka_status run_step(tolka_session &session, tolka_step &step, const tolka_buffer *buffers,
                       double *seconds) {
   TRY(step.run.bind(session, buffers));
-  for (int32_t i = 0; i < step.program.op_count; i++) TRY(check_op(step.run, step.program.ops[i]));
+  for (int32_t i = 0; i < step.program.op_count; i++) TRY(check_op(step, i));
   bool had_memory = session.arena.size() || session.scratch.size(), has_begun = false;
   tolka_status status = execute(session, step, seconds, &has_begun);
   // What earlier runs left may be of the wrong sizes. Running again is safe, since it writes the
-  // same entries, unless other ranks have gone on, or a callback has advanced a state on the host.
-  bool may_repeat = !session.collective && !(step.calls_back && has_begun);
+  // same entries, unless other ranks have gone on, or a state has advanced, here or in a callback.
+  bool may_repeat = !session.collective && !((step.calls_back || step.has_states) && has_begun);
   if (status == TOLKA_OUT_OF_MEMORY && had_memory && may_repeat) {
     session.release_working_memory();
     status = execute(session, step, seconds, &has_begun);

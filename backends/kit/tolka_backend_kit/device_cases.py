@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 
 from tolka.engine import offsets_of
-from tolka.program import Activation
+from tolka.program import Activation, Value
 from tolka.program.ops import Edit
-from tolka.weights import INT4_GROUP, Block, Weight
+from tolka.weights import INT4_GROUP, Block, Weight, constant
+from tolka_models.families.deberta import Distances, disentangled_attention
+from tolka_models.transformer.convolution import convolve
+from tolka_models.transformer.delta_net import gated_delta_rule
+from tolka_models.transformer.ssru import ssru
+from tolka_speech._ops import distance_attention
 from tolka_testing import op_cases
 from tolka_testing.op_cases import Trial
 
@@ -118,6 +123,46 @@ def _rows(t: Trial, _: Target) -> None:
         t.expect(result)
 
 
+def _states(t: Trial, _: Target) -> None:
+    """Each width of a DeltaNet's keys has its own kernel. The last state is not aligned."""
+    t.exact, b = True, t.builder
+
+    def rows(width: int) -> Value:
+        return t.given(t.random.normal(0, 1, (50, width)))
+
+    def delta_rule(heads: int, key_width: int, value_width: int) -> Value:
+        arguments = map(rows, (heads * value_width, key_width, key_width, 2 * heads))
+        values, queries, keys, gates = arguments
+        rates = constant("rates", t.random.uniform(-5, 0, heads))
+        return gated_delta_rule(b, values, queries, keys, gates, rates, t.weight(heads), 1)
+
+    t.expect(delta_rule(1, 128, 40))
+    t.expect(delta_rule(1, 256, 8))
+    t.expect(convolve(b, rows(136), t.weight(4, 136), t.weight(136)))
+    t.expect(ssru(b, rows(131), rows(131)))
+    t.expect(delta_rule(2, 10, 6))
+    op_cases._recur(t)
+
+
+def attend_over_distances(t: Trial, heads: int, width: int, lengths: Sequence[int]) -> None:
+    """Parakeet's attention and DeBERTa's."""
+    t.exact, total = True, heads * width
+    own = [t.given(t.random.normal(0, 1, (sum(lengths), total))) for _ in range(3)]
+    offsets, distances = t.given(offsets_of(lengths)), t.floats(2 * max(lengths) + 1, total)
+    biases = [t.weight(heads, width) for _ in range(2)]
+    t.expect(distance_attention(t.builder, *own, distances, offsets, biases=biases))
+    table = Distances(reach=40, buckets=16)
+    weights = [constant("distances", t.random.normal(0, 1, (table.count, total))) for _ in range(2)]
+    mixed = t.builder.custom(
+        "tolka.disentangled_attention",
+        disentangled_attention,
+        *(*own, offsets),
+        weights=[*weights, constant("rows", table.rows())],
+        settings=[width, (3 * width) ** -0.5],
+    )
+    t.expect(mixed)
+
+
 def _choice(t: Trial, _: Target) -> None:
     t.exact = True
     t.builder.select(t.given(t.random.normal(0, 3, (3, 9000))))
@@ -147,5 +192,7 @@ DEVICE_CASES: dict[str, Callable[[Trial, Target], None]] = {
     "experts": _experts,
     "prompts": _prompts,
     "decoding": _decoding,
+    "states": _states,
+    "distances": lambda t, _: attend_over_distances(t, 2, 72, [3, 70]),
     "choice": _choice,
 }

@@ -61,7 +61,7 @@ def test_the_cases_cover_every_op_that_has_a_kernel():
     for build in DEVICE_CASES.values():
         build(trial := Trial(), Target("float32", 1))
         covered |= {type(op) for op in trial.builder.build().ops}
-    assert set(ops.Op.__subclasses__()) - covered == {ops.Callback, ops.Custom, ops.AllReduce}
+    assert set(ops.Op.__subclasses__()) - covered == {ops.Callback, ops.AllReduce}
 
 
 def trusted(backend, compute_type):
