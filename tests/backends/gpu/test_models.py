@@ -8,9 +8,12 @@ from click.testing import CliRunner
 import tiny
 import tiny_encoders
 import tolka
+import tolka_specs
 from backends.gpu.harness import BACKEND
+from backends.on_gpu.families import FAMILIES, save_family
 from speech.speech_models import noise, save_whisper
 from tolka.engine import Engine, Placement, read_checkpoint
+from tolka.engine.recurrent import RecurrentState
 from tolka.testing import check_family, save_random_model, step_by_step_logits
 from tolka_cli.main import cli
 
@@ -49,12 +52,41 @@ def test_llama(device, folders, name, options):
     assert_same(*map(generate, on_both(tolka.Generator, folders[name])), "sequences_ids")
 
 
-def test_lfm2_with_beams_whose_convolutions_run_on_the_host(device, folders):
-    options = {"beam_size": 3, "num_hypotheses": 3, "max_length": 24, "return_scores": True}
-    models = on_both(tolka.Generator, folders["lfm2"])
+@pytest.fixture(scope="module")
+def recurrent(tmp_path_factory):
+    """It has both a convolution and a DeltaNet."""
+    save_family("qwen3_5_text", folder := tmp_path_factory.mktemp("recurrent"))
+    return folder
+
+
+def test_beams_fork_recurrent_state(device, recurrent):
+    options = {"beam_size": 3, "num_hypotheses": 3, "max_length": 6, "return_scores": True}
+    options |= {"include_prompt_in_result": False}
+    models = on_both(tolka.Generator, recurrent)
     assert_same(*(model.generate_batch(PROMPTS, **options) for model in models), "sequences_ids")
-    command = ["info", str(folders["lfm2"]), "--device", "cuda", "--backend", BACKEND]
-    assert "convolution runs on 'cpu'" in CliRunner().invoke(cli, command).output
+    command = ["info", str(recurrent), "--device", "cuda", "--backend", BACKEND]
+    assert "runs on 'cpu'" not in CliRunner().invoke(cli, command).output
+
+
+@pytest.mark.parametrize("drafts", [False, True])
+def test_prefixes_and_draft_tokens_keep_recurrent_state(device, recurrent, monkeypatch, drafts):
+    options = {"max_length": 5, "include_prompt_in_result": False, "return_scores": True}
+    options |= {"end_token": [], "static_prompt": PROMPTS[2]}
+    prompts, steps, append = [["t5", "t9"], ["t8"]], [], RecurrentState.append
+    on_cpu = tolka.Generator(recurrent, compute_type="float32")
+    expected = on_cpu.generate_batch(prompts, cache_static_prompt=False, **options)
+    draft = recurrent if drafts else None
+    on_gpu = tolka.Generator(recurrent, compute_type="float32", draft_model=draft, **ON_GPU)
+    on_gpu.generate_batch([["t7"]], **options)
+
+    def spy(state, count, revocable=0):
+        steps.append((state.length, revocable))
+        append(state, count, revocable)
+
+    monkeypatch.setattr(RecurrentState, "append", spy)
+    assert_same(expected, on_gpu.generate_batch(prompts, **options), "sequences_ids")
+    starts, undone = zip(*steps, strict=True)
+    assert any(undone) if drafts else min(starts) == len(PROMPTS[2])
 
 
 def test_whisper(device, tmp_path):
@@ -64,6 +96,13 @@ def test_whisper(device, tmp_path):
     models = on_both(tolka.models.Whisper, tmp_path)
     results = (model.generate(noise(2, 80, 100), prompts, **options) for model in models)
     assert_same(*results, "sequences_ids")
+
+
+def test_a_real_device_gets_every_family():
+    names = {path.stem for path in tolka_specs.FOLDER.rglob("[!_]*.yaml")}
+    # Older layouts of the weights of Falcon, Phi and GTE, which run as those do.
+    layouts = {"RefinedWeb", "RefinedWebModel", "mixformer-sequential", "phi-msft", "new"}
+    assert names - layouts <= FAMILIES.keys()
 
 
 def test_bert(device):

@@ -1,17 +1,16 @@
 """Whole models on a GPU, held to the CPU. `python -m benchmarks.gpu` runs it."""
 
 import os
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
 
-import tiny_decoders
-import tiny_encoders
 import tiny_translators
 import tolka
 import tolka.models
 from backends.on_gpu.device import BACKEND, each_type, needs_gpu
+from backends.on_gpu.families import FAMILIES, save_family
 from speech import speech_models
 from tolka.engine import Engine, Placement, read_checkpoint
 from tolka.testing import save_random_model, step_by_step_logits
@@ -19,26 +18,10 @@ from tolka_testing.families import _hidden_states
 
 pytestmark = needs_gpu
 
-TRANSLATORS = ["Bart", "MBart", "M2M100", "Marian", "Pegasus", "T5", "MT5", "UMT5"]
-ENCODERS = tiny_encoders.FAMILIES
 SPEECH = {"whisper": "Whisper", "wav2vec2": "Wav2Vec2", "wav2vec2-bert": "Wav2Vec2Bert"}
-FAMILIES = [*tiny_decoders.CONFIGS, *TRANSLATORS, *ENCODERS, *SPEECH]
+SPEECH |= {f"parakeet_{head}": "Parakeet" for head in ("ctc", "rnnt", "tdt")}
 CHECKPOINTS = list(filter(None, os.environ.get("TOLKA_TEST_CHECKPOINTS", "").split(os.pathsep)))
 ROUNDING = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
-
-
-def save(family, folder):
-    if family == "whisper":
-        speech_models.save_whisper(folder)
-    elif family in SPEECH:
-        speech_models.save_ctc(getattr(speech_models, family.replace("-", "_"))(), folder)
-    elif family in TRANSLATORS:
-        changes = {"decoder_start_token_id": 0} if family.endswith("T5") else {}
-        save_random_model(tiny_translators.model(family, **changes), folder)
-    elif family in ENCODERS:
-        save_random_model(tiny_encoders.model(family), folder)
-    else:
-        save_random_model(tiny_decoders.model(tiny_decoders.config(family)), folder)
 
 
 @pytest.fixture(scope="module")
@@ -47,13 +30,26 @@ def folder_of(tmp_path_factory):
     def make(family, in_int4=False):
         folder = tmp_path_factory.mktemp(family)
         if in_int4:
-            converter = tolka.converters.TransformersConverter(make(family))
+            kind = "OpusMT" if family == "marian+ssru" else "Transformers"
+            converter = getattr(tolka.converters, f"{kind}Converter")(make(family))
             converter.convert(folder := folder / "int4", quantization="int4")
         else:
-            save(family, folder)
+            save_family(family, folder)
         return folder
 
     return make
+
+
+def parakeet_rows(model, spec, runner):
+    """The encoder's, and those of a transducer's first step for each of them."""
+    features = [speech_models.noise(length, spec.audio.channels) for length in (290, 9)]
+    frames = np.concatenate(model._encode(features, runner))
+    if not (transducer := spec.transducer):
+        return frames
+    states = speech_models.noise(len(frames), 2 * transducer.layer_count * transducer.width)
+    given = {"ids": np.arange(len(frames)) % spec.vocabulary_size, "state": states}
+    predicted = runner.run("predictor", given, ["hidden"])["hidden"]
+    return [*frames, *predicted, *runner.run("joint", {"frames": frames}, ["hidden"])["hidden"]]
 
 
 def speech_rows(checkpoint, backend, compute_type):
@@ -61,6 +57,8 @@ def speech_rows(checkpoint, backend, compute_type):
     model = getattr(tolka.models, kind)(
         checkpoint, "auto", backend=backend, compute_type=compute_type
     )
+    if kind == "Parakeet":
+        return model.engine.call(partial(parakeet_rows, model, checkpoint.spec))
     if kind != "Whisper":
         shape = (1, 1, 9001) if kind == "Wav2Vec2" else (1, 30, 160)
         return np.asarray(model.encode(speech_models.noise(*shape)))[0]
@@ -107,7 +105,10 @@ def check_against_cpu(folder, compute_type):
 
 @each_type
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tiny_model(folder_of, family, compute_type):
+def test_tiny_model(folder_of, family, compute_type, request):
+    if (family, compute_type) == ("nllb-moe", "int4"):
+        reason = "converting it fails on the CPU too: its experts' shared gate stays int8"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=ValueError, strict=True))
     check_against_cpu(folder_of(family, compute_type == "int4"), compute_type)
 
 
