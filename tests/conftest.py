@@ -35,9 +35,9 @@ def data_file():
     """A text or recording from the folder TOLKA_TEST_DATA. Without it, the test is skipped."""
 
     def find(name):
-        folder = os.environ.get("TOLKA_TEST_DATA")
-        if not folder or not Path(folder, name).is_file():
+        if not (folder := os.environ.get("TOLKA_TEST_DATA")):
             pytest.skip(f"needs {name} in the folder that TOLKA_TEST_DATA names")
+        assert Path(folder, name).is_file(), f"TOLKA_TEST_DATA has no {name}"
         return Path(folder, name)
 
     return find

@@ -1,5 +1,6 @@
 """Small real models."""
 
+import os
 from functools import cache
 
 import pytest
@@ -13,9 +14,11 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @cache
 def hub_folder(name):
-    """The model's folder. The test is skipped if the Hub cannot provide it."""
+    """The model's folder. If the Hub cannot provide it, the test is skipped, except in CI."""
     patterns = ["*.json", "*.txt", "*.model", "*.jinja", "model.safetensors"]
     try:
         return snapshot_download(name, allow_patterns=patterns)
-    except Exception as error:
+    except OSError as error:
+        if os.environ.get("TOLKA_TEST_STRICT"):
+            raise
         pytest.skip(f"cannot download {name}: {type(error).__name__}")

@@ -1,5 +1,7 @@
 """Published models: float32 against Transformers, and int8 against float32."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import sacrebleu
@@ -19,7 +21,7 @@ TEXTS = [
 ]
 
 
-@pytest.mark.parametrize("name", [T5, FLAN, GPT2, SMOL])
+@pytest.mark.parametrize("name", [T5, FLAN, SMOL, pytest.param(GPT2, marks=pytest.mark.slow)])
 def test_float32_has_the_logits_and_greedy_output_of_transformers(name):
     folder, translates = hub_folder(name), name in (T5, FLAN)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -48,6 +50,19 @@ def test_float32_has_the_logits_and_greedy_output_of_transformers(name):
         np.testing.assert_allclose(found, logits.detach(), rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize(("name", "limit"), [(SMOL, 0.1), (GPT2, 0.3)])
+def test_int8_keeps_each_token_s_probability(name, limit):
+    """On a text of the project's own, so that this needs no outside data."""
+    text = " ".join(Path(__file__).with_name("harbour.txt").read_text("utf-8").split())
+    tokens = transformers.AutoTokenizer.from_pretrained(hub_folder(name)).tokenize(text)
+    quantized, exact = (
+        tolka.Generator(hub_folder(name), compute_type=kind).score_batch([tokens])[0].log_probs
+        for kind in ("int8", "float32")
+    )
+    assert np.mean(np.abs(np.subtract(quantized, exact))) < limit
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "limit"), [(SMOL, 1.01), (GPT2, 1.04)])
 def test_int8_keeps_the_perplexity(data_file, name, limit):
     text = " ".join(data_file("news.en").read_text("utf-8").splitlines()[:200])

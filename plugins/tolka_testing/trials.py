@@ -18,6 +18,8 @@ _GUARD = 0x7FC0BEEF
 _TOLERANCE = 3e-5
 _ROUNDED_CACHE_TOLERANCE = 2e-3
 """Beside int8 activations, a backend may keep keys and values in 16 bits."""
+_ONE_ROUNDING = 0.005
+"""How far it moves a whole row, relative to its length. A small result may be that one row."""
 _GPU_TOLERANCES = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 4e-2}
 """By the type that activations may be rounded to. int4 rounds them to float16."""
 
@@ -94,7 +96,9 @@ def compare(
             # A value on a rounding boundary may fall either way, and moves a row or a column.
             usual = max(tolerance, 1e-4)
             close = np.isclose(result, expected[name], usual, usual)
-            _require(close.size < 400 or close.mean() > 0.7, f"{label} is off in most places")
+            error = np.linalg.norm(result - expected[name])
+            is_near = close.size < 400 and error <= _ONE_ROUNDING * np.linalg.norm(expected[name])
+            _require(is_near or close.mean() > 0.7, f"{label} is off in most places")
             _require_close(result, expected[name], max(0.02, usual), max(0.05, usual), label)
         else:
             _require_close(result, expected[name], tolerance, tolerance, label)

@@ -215,7 +215,7 @@ def test_both_folders_encode_as_ctranslate2_does(name, tmp_path):
     "name",
     [
         "google-bert/bert-base-uncased",
-        "FacebookAI/xlm-roberta-base",
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.slow),
         pytest.param("FacebookAI/roberta-base", marks=pytest.mark.slow),
         pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.slow),
     ],

@@ -30,7 +30,10 @@ def check_invariance(folder, compute_type, lengths):
 
 @pytest.mark.parametrize("compute_type", ["float32", "int8", "bfloat16"])
 @pytest.mark.parametrize("name", ["llama", "gpt2", "t5", "windowed", "lfm2"])
-def test_tiny_models(instruction_set, folders, name, compute_type):
+def test_tiny_models(instruction_set, folders, name, compute_type, request):
+    is_costly = (instruction_set, compute_type) == ("AMX", "bfloat16") and name != "llama"
+    if is_costly and not request.config.getoption("--slow"):
+        pytest.skip("too long for CI where AMX is emulated; run with --slow")
     # The longest is fed in chunks, which fall differently alone and in a batch.
     check_invariance(folders[name], compute_type, [33, 1, 270, 17, 64])
 

@@ -36,6 +36,7 @@ def results(tmp_path):
     return list(map(json.loads, (tmp_path / "out" / "results.jsonl").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_checks_and_timings(command, tmp_path):
     done = command("llama-8b", "kernels", "conformance", "-k", "lookups or (embed and int4)")
     assert done.returncode == 0, done.stdout + (tmp_path / "out" / "log.txt").read_text()

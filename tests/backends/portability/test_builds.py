@@ -37,7 +37,7 @@ def build(monkeypatch, compiler, library, *arguments):
 def test_cross_compiling(tmp_path, monkeypatch, capsys, target, magic, names):
     pytest.importorskip("ziglang")
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", target]
-    content = build(monkeypatch, zig, tmp_path / "libtolka_cpu.so", ["-O1", "-g0", "-Werror"])
+    content = build(monkeypatch, zig, tmp_path / "libtolka_cpu.so", ["-O0", "-g0", "-Werror"])
     assert content.startswith(magic)
     assert all(name in content for name in [b"tolka_backend_table", *names])
     assert "Leaving out" not in capsys.readouterr().err
@@ -59,7 +59,7 @@ def test_another_compiler(tmp_path, monkeypatch, compiler):
 def test_an_old_compiler_leaves_a_set_out(tmp_path, monkeypatch, capsys):
     too_new = SCRIPT["InstructionSet"]("avx2", "__STDC__", "avx2", 8, sample="from_the_future")
     library = tmp_path / "libtolka_cpu.so"
-    SCRIPT["compile_library"](library, ["-O1", "-w"], [*GENERIC, too_new])
+    SCRIPT["compile_library"](library, ["-O0", "-w"], [*GENERIC, too_new])
     assert "Leaving out the avx2 kernels" in capsys.readouterr().err
     monkeypatch.delenv("CT2_FORCE_CPU_ISA", raising=False)
     usual = subprocess.check_output([sys.executable, "-c", PROBE], text=True)

@@ -93,13 +93,17 @@ def test_arm_passes_the_conformance_suite(on_arm, kernels):
     assert "skipped" not in output
 
 
-@pytest.mark.parametrize(("cpu", "best"), [("cortex-a72", "NEON"), ("neoverse-n1", "NEON_DOTPROD")])
+@pytest.mark.parametrize(
+    ("cpu", "best"),
+    [("cortex-a72", "NEON"), pytest.param("neoverse-n1", "NEON_DOTPROD", marks=pytest.mark.slow)],
+)
 def test_an_older_arm_cpu(on_arm, cpu, best):
     assert on_arm(cpu, "-c", REPORT).split() == [best]
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("compute_type", ["int8", pytest.param("float32", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("compute_type", ["int8", "float32"])
 def test_arm_translates(on_arm, compute_type):
     tokens = json.loads(on_arm(NEWEST_ARM, "-c", TRANSLATE, hub_folder(T5), compute_type))
     assert tokens == ["▁Das", "▁Haus", "▁ist", "▁wunderbar", "."]
@@ -110,7 +114,7 @@ def test_arm_translates(on_arm, compute_type):
     [
         ("Nehalem", "", "GENERIC"),
         pytest.param("SandyBridge", "AVX", "GENERIC", marks=pytest.mark.slow),
-        ("Haswell", "", "AVX2"),
+        pytest.param("Haswell", "", "AVX2", marks=pytest.mark.slow),
     ],
 )
 def test_an_older_x86_cpu_runs_the_installed_library(cpu, forced, best):

@@ -57,6 +57,7 @@ def test_t5_translates_as_ctranslate2_does(tmp_path):
     assert_close(ours.scores, theirs.scores, 1e-3)
 
 
+@pytest.mark.slow
 def test_rounding_twice_in_a_translator(tmp_path, data_file):
     english, german = (
         data_file(name).read_text("utf-8").splitlines()[:64] for name in ("news.en", "news.de")

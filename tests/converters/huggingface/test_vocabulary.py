@@ -28,7 +28,10 @@ def test_m2m_100_languages_that_no_file_lists(tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", [hub.T5, hub.FLAN, hub.GPT2, hub.SMOL])
+@pytest.mark.parametrize(
+    "name",
+    [hub.T5, hub.GPT2, *(pytest.param(n, marks=pytest.mark.slow) for n in (hub.FLAN, hub.SMOL))],
+)
 def test_real_folders_match_their_converted_copies(name, tmp_path):
     folder = hub.hub_folder(name)
     converter = ctranslate2.converters.TransformersConverter(folder)
