@@ -29,6 +29,7 @@ checkpoint:
     "{stack}.layers.{i}.feed_forward.input": "{stack}.layers.{i}.ffn.fc1"
     "{stack}.layers.{i}.feed_forward.output": "{stack}.layers.{i}.ffn.fc2"
     "{stack}.layers.{i}.feed_forward.router": "{stack}.layers.{i}.ffn.router.classifier"
+    "{stack}.layers.{i}.feed_forward.gate": "{stack}.layers.{i}.ffn.experts.gate"
     "{stack}.layers.{i}.feed_forward.experts.{e}.input": "{stack}.layers.{i}.ffn.experts.expert_{e}.fc1"
     "{stack}.layers.{i}.feed_forward.experts.{e}.output": "{stack}.layers.{i}.ffn.experts.expert_{e}.fc2"
     decoder.layers.{i}.cross_attention.input_norm: decoder.layers.{i}.cross_attention_layer_norm

@@ -52,7 +52,8 @@ def test_setting(setting, ignored):
     check_setting_matters(nllb_moe(**setting), **ignored)
 
 
-def test_int8_stays_close_when_loaded_and_when_converted(tmp_path):
+@pytest.mark.parametrize(("kind", "limit"), [("int8", 0.02), ("int4", 0.2)])
+def test_it_stays_close_when_quantized(tmp_path, kind, limit):
     def logits(folder, kind):
         engine = Engine(read_checkpoint(folder), Placement(compute_type=kind))
         return step_by_step_logits(engine, [range(5, 35)], [range(9, 29)], prompt=30)[0]
@@ -60,9 +61,9 @@ def test_int8_stays_close_when_loaded_and_when_converted(tmp_path):
     source, converted = tmp_path / "source", tmp_path / "converted"
     save_random_model(nllb_moe(d_model=192), source)
     tolka.converters.TransformersConverter(source).convert(
-        converted, quantization="int8", verify=False
+        converted, quantization=kind, verify=False
     )
     exact = logits(source, "float32")
-    for folder in (source, converted):
+    for folder in (source, converted) if kind == "int8" else [converted]:
         # The median, because rounding may send a token to another expert.
-        assert 0 < np.median(np.abs(logits(folder, "int8") - exact)) < 0.02 * exact.std()
+        assert 0 < np.median(np.abs(logits(folder, kind) - exact)) < limit * exact.std()

@@ -30,8 +30,6 @@ _SHARE = 1 / (_COLUMNS * _CONSTANT)
 
 
 class NllbMoeBlocks(Blocks):
-    _gate: Weight | None = None
-
     def mixture(self, x: Value, routed_by: Value, name: str, spec: FeedForward) -> Value:
         assert spec.experts
         builder, take, count = self.builder, self.weights.take, spec.experts.count
@@ -41,14 +39,11 @@ class NllbMoeBlocks(Blocks):
         zeros = constant("zeros", np.zeros((_COLUMNS, count)))
         values = constant("constant columns", np.full(_COLUMNS, _CONSTANT))
         wide = builder.concatenate([x, builder.linear(routing, zeros, values, quantize=False)])
-        row = np.r_[np.zeros(x.width), np.full(_COLUMNS, _SHARE)]
-        self._gate = self._gate or Computed(
-            "gate", (inner, outer), lambda: np.tile(row, (inner, 1))
-        )
+        gate = take(f"{name}.gate.weight", inner, outer)
         experts = [
             (
                 take(f"{e}.input.weight", inner, outer),
-                self._gate,
+                gate,
                 take(f"{e}.output.weight", outer, inner),
             )
             for e in (f"{name}.experts.{index}" for index in range(count))
@@ -85,7 +80,17 @@ class NllbMoe(M2M100):
                 tensors[name] = Computed(
                     name, shape, partial(_widened, weight, bias, scale, passed)
                 )
+                if name.endswith(".expert_0.fc1.weight"):
+                    # As one of the checkpoint's weights, it is quantized as the experts are.
+                    gate = name.replace("expert_0.fc1", "gate")
+                    tensors[gate] = Computed(gate, shape, partial(_gate, shape))
         return tensors
+
+
+def _gate(shape: list[int]) -> NDArray[np.float32]:
+    matrix = np.zeros(shape, np.float32)
+    matrix[:, -_COLUMNS:] = _SHARE
+    return matrix
 
 
 def _widened(weight: Weight, bias: Weight, scale: float, passed: float) -> NDArray[np.float32]:

@@ -105,10 +105,7 @@ def check_against_cpu(folder, compute_type):
 
 @each_type
 @pytest.mark.parametrize("family", FAMILIES)
-def test_tiny_model(folder_of, family, compute_type, request):
-    if (family, compute_type) == ("nllb-moe", "int4"):
-        reason = "converting it fails on the CPU too: its experts' shared gate stays int8"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=ValueError, strict=True))
+def test_tiny_model(folder_of, family, compute_type):
     check_against_cpu(folder_of(family, compute_type == "int4"), compute_type)
 
 
