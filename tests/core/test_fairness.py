@@ -7,11 +7,12 @@ import pytest
 
 from core.texts import words
 from tolka.decoding import Scoring
-from tolka.engine import Runner
+from tolka.engine import Runner, pacing
 from tolka.engine.cancellation import Cancellation
 from tolka.engine.examples import WINDOW, Example, run_examples
 from tolka.engine.jobs import EncodeRequest
 from tolka.engine.scheduler import Scheduler
+from tolka_backend_kit import native_steps
 
 LONG = {"max_length": 300, "end_token": [], "include_prompt_in_result": False}
 
@@ -62,6 +63,34 @@ def test_a_small_call_gets_its_first_token_within_a_few_steps(load, monkeypatch,
     assert not all(each.done() for each in pending)
     for each in pending:
         each.cancel()
+
+
+@pytest.mark.parametrize(("fixed_cost", "shared"), [(1, range(1, 4)), (1000, range(34, 41))])
+@pytest.mark.parametrize("in_python", [False, True])
+def test_a_small_call_gets_its_own_steps_if_they_are_faster(
+    load, monkeypatch, fixed_cost, shared, in_python
+):
+    """The clock counts a fixed cost for each step, and one for each hypothesis in it."""
+    model, sizes, decode = load("llama"), [], Scheduler._decode
+
+    def counted(scheduler, batch, native):
+        sizes.append(len(scheduler) - len(scheduler._resting))
+        decode(scheduler, batch, native)
+
+    prompts = [words(4, i) for i in range(64)]
+    small = {"max_length": 40, "callback": (lambda _: None) if in_python else None}
+    calls = (prompts, {"max_length": 60}), ([words(4, 99)], small)
+    expected = [r.result().sequences for p, o in calls for r in generate(model, p, **o)]
+    monkeypatch.setattr(native_steps, "SECONDS_PER_CALL", 0)
+    monkeypatch.setattr(pacing, "perf_counter", lambda: sum(sizes) + fixed_cost * len(sizes))
+    monkeypatch.setattr(Scheduler, "_decode", counted)
+    steps = Steps(monkeypatch)
+    pending = generate(model, prompts, max_length=60)
+    assert steps.held.wait(60)
+    pending += generate(model, [words(4, 99)], **small)
+    steps.resume.set()
+    assert [result.result().sequences for result in pending] == expected
+    assert sizes.count(65) in shared
 
 
 def test_a_wide_request_with_a_small_batch_size_is_not_starved(load):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from typing import Any
 
@@ -84,6 +84,7 @@ class NativeSteps:
         weakref.finalize(self, library.release, batch).atexit = False
         self._listed: Any = None
         """The batch's array of searches, or None if they have changed since."""
+        self._chosen: dict[SequenceGroup, SearchRecord] = {}
         self._outputs: frozenset[str] = frozenset()
         self._bound: dict[frozenset[str], Any] = {}
 
@@ -105,12 +106,13 @@ class NativeSteps:
         return steps if fits and (steps >= _FEWEST_STEPS or group in self.groups) else 0
 
     def hand_back(self, group: SequenceGroup, has_ended: bool = False) -> None:
-        self._listed = None
-        self.groups.pop(group).hand_back(has_ended)
+        record = self.groups[group]
+        self.forget(group)
+        record.hand_back(has_ended)
 
     def forget(self, group: SequenceGroup) -> None:
         if self.groups.pop(group, None):
-            self._listed = None
+            self._listed, self._chosen = None, {}
 
     def stopped(self) -> list[SequenceGroup]:
         return [group for group, each in self.groups.items() if each.struct.status != _RUNNING]
@@ -128,10 +130,17 @@ class NativeSteps:
             self.hand_back(group, status == _ENDED)
         return bool(status == _ENDED)
 
+    def choose(self, resting: Collection[SequenceGroup]) -> Collection[SequenceGroup]:
+        if resting or len(self._chosen) != len(self.groups):
+            self._listed = None
+        if self._listed is None:
+            self._chosen = {g: each for g, each in self.groups.items() if g not in resting}
+        return self._chosen
+
     def _list(self) -> None:
         if self._listed is not None:
             return
-        batch, searches = self._batch, [each.struct for each in self.groups.values()]
+        batch, searches = self._batch, [each.struct for each in self._chosen.values()]
         batch.searches = self._listed = ffi.new("tolka_search *[]", searches)
         tops = [2 * search.beams or 1 for search in searches if not search.samples]
         batch.count, batch.top = len(searches), min(max(tops, default=1), batch.vocabulary_size)

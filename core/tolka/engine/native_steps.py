@@ -25,6 +25,9 @@ class NativeSteps(Protocol):
 
     def forget(self, group: SequenceGroup) -> None: ...
 
+    def choose(self, resting: Collection[SequenceGroup]) -> Collection[SequenceGroup]:
+        """Those that take the next step: all the others."""
+
     def run(self) -> None:
         """Take steps with no other rows, until a group stops or a few milliseconds have passed."""
 

@@ -12,6 +12,7 @@ from tolka.engine.batch import DecoderBatch, encode_sources
 from tolka.engine.caches import Caches
 from tolka.engine.futures import settle
 from tolka.engine.native_steps import NativeSteps
+from tolka.engine.pacing import Pacer
 from tolka.engine.positions import Positions
 from tolka.engine.prefill import PrefillBudget
 from tolka.engine.prefixes import SHORTEST
@@ -55,6 +56,8 @@ class Scheduler:
         self._row_factor = row_factor
         self._running: dict[SequenceGroup, None] = {}
         self._speculating: dict[SequenceGroup, Speculation] = {}
+        self._pacer = Pacer()
+        self._resting = self._pacer.resting
         self._positions = Positions(runner.programs.get("decoder"))
         factory = registry().exports.get("engines.native_steps")
         self._native: NativeSteps | None = factory.get()(runner) if factory else None
@@ -87,17 +90,20 @@ class Scheduler:
         for group in [group for group in self._running if group.future.cancelled()]:
             self._remove(group)
         groups: list[SequenceGroup] = []
+        self._pacer.begin(self._running)
         try:
             while groups := self._next_sources():
                 encode_sources(self.runner, groups)
             if self._speculating:
                 self._draft()
             batch = self._next_batch()
-            if groups := [*batch.groups, *self._adopted]:
-                self._decode(batch)
+            adopted = self._native.choose(self._resting) if self._native else ()
+            if groups := [*batch.groups, *adopted]:
+                self._decode(batch, self._native if adopted else None)
         except BaseException as error:
             for group in groups or list(self._running):
                 self._fail(group, error)
+        self._pacer.end(bool(groups))
 
     def abort(self, error: BaseException) -> None:
         for group in list(self._running):
@@ -122,6 +128,8 @@ class Scheduler:
         chosen: list[SequenceGroup] = []
         rows = 0
         for group in [group for group in self._running if group.needs_encoding]:
+            if group in self._resting:
+                continue
             assert group.memory
             rows += (length := group.source_length)
             if chosen and rows > SOURCE_ROWS_PER_RUN * self._row_factor:
@@ -138,7 +146,8 @@ class Scheduler:
         limits = {
             group: limit
             for group, speculation in self._speculating.items()
-            if group.position == group.length - 1 >= len(group.task.tokens)
+            if group not in self._resting
+            and group.position == group.length - 1 >= len(group.task.tokens)
             and (limit := min(share, speculation.limit, room(group.length)))
         }
         size = self.runner.programs["decoder"].outputs["logits"].width
@@ -149,7 +158,7 @@ class Scheduler:
         batch, budget = DecoderBatch(self.runner), None
         being_shared: set[Hashable] = set()
         for group in list(self._running):
-            if group.needs_encoding or group in self._adopted:
+            if group.needs_encoding or group in self._adopted or group in self._resting:
                 continue
             if (count := len(group.pending[0])) > 1:
                 budget = budget or PrefillBudget(self, PREFILL_ROWS_PER_STEP * self._row_factor)
@@ -213,8 +222,7 @@ class Scheduler:
     def _is_oldest(self, group: SequenceGroup) -> bool:
         return group is next(iter(self._running))
 
-    def _decode(self, batch: DecoderBatch) -> None:
-        native = self._native if self._adopted else None
+    def _decode(self, batch: DecoderBatch, native: NativeSteps | None) -> None:
         if native and not batch.groups:
             native.run()
         else:
