@@ -10,6 +10,8 @@ namespace {
 // With more rows, kernels take longer than their launches, and a graph would gain nothing.
 constexpr int32_t MOST_BUCKETED_ROWS = 512;
 constexpr size_t MOST_KEPT_STAGING = 256 << 20;
+// Up to here, uploading spare room costs less than another copy would.
+constexpr size_t WIDEST_UPLOADED_GAP = 16 << 10;
 
 void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t rows,
                int64_t width) {
@@ -86,6 +88,7 @@ tolka_status Run::bind(tolka_session &session, const tolka_buffer *buffers) {
     REQUIRE(rows_of(i).rows >= 0, "Invalid program: no input gives the rows of value %d", i + 1);
 
   tables_.clear();
+  session.slot_tables.begin();
   derived_.resize(row_sets_.size() * sizeof(int32_t));
   for (size_t i = 0; i < row_sets_.size(); i++) {
     RowSet &set = row_sets_[i];
@@ -115,10 +118,8 @@ tolka_status Run::lay_out() {
     size_t &region = regions_[program_.values[i].region];
     region = most(region, bytes_of(i));
   }
-  size_t size = derived_.size();
-  for (int32_t i = 0; i < program_.bound_count; i++)
-    if (is_input(i) && values_[i].is_read_on_device) values_[i].offset = place(size, bytes_of(i));
-  inputs_end_ = size;
+  SlotTables &slot_tables = session_->slot_tables;
+  size_t size = slot_tables.bytes();
   outputs_start_ = place(size, 0);
   for (int32_t i = 0; i < program_.bound_count; i++)
     if (!is_input(i)) values_[i].offset = place(size, bytes_of(i));
@@ -126,12 +127,18 @@ tolka_status Run::lay_out() {
   for (size_t &region : regions_) region = place(size, region);
   for (int32_t i = program_.bound_count; i < program_.value_count; i++)
     values_[i].offset = regions_[program_.values[i].region];
+  uploads_start_ = place(size, derived_.size());
+  for (int32_t i = 0; i < program_.bound_count; i++)
+    if (is_input(i) && values_[i].is_read_on_device) values_[i].offset = place(size, bytes_of(i));
+  changes_start_ = place(size, slot_tables.change_bytes(), sizeof(uintptr_t));
 
+  TRY(slot_tables.reserve());
   if (size > session_->arena.size()) {
     session_->graphs.clear();
     TRY(session_->arena.reserve(size, size + size / 2));
   }
-  return session_->staging.reserve(outputs_end_, least(2 * outputs_end_, MOST_KEPT_STAGING));
+  size_t staged = most(size - uploads_start_, outputs_end_ - outputs_start_);
+  return session_->staging.reserve(staged, least(2 * staged, MOST_KEPT_STAGING));
 }
 
 bool Run::is_small() const {
@@ -144,32 +151,59 @@ void Run::append_signature(std::vector<int64_t> &signature) const {
   for (const RowSet &set : row_sets_) signature.push_back(set.capacity);
   for (int32_t i = 0; i < program_.bound_count; i++) signature.push_back(values_[i].width);
   for (const Table &table : tables_)
-    signature.insert(signature.end(), {table.capacity, table.facts[0], table.facts[1]});
+    signature.insert(signature.end(),
+                     {table.capacity, table.facts[0], table.facts[1], table.is_built});
 }
 
 tolka_status Run::upload() {
-  if (!inputs_end_) return TOLKA_OK;
-  char *staging = session_->staging.data();
+  char *staging = session_->staging.data(), *arena = session_->arena.data();
+  SlotTables &slot_tables = session_->slot_tables;
+  size_t first = uploads_start_, end = first + derived_.size();
+  auto staged = [&](size_t offset) { return staging + (offset - uploads_start_); };
+  auto send = [&] {
+    return status_of(GPU(MemcpyAsync)(arena + first, staged(first), end - first,
+                                      GPU(MemcpyHostToDevice), session_->queue.stream));
+  };
+  auto include = [&](size_t offset, size_t bytes) {
+    if (!bytes) return TOLKA_OK;
+    if (offset > end + WIDEST_UPLOADED_GAP) {
+      TRY(send());
+      first = offset;
+    }
+    end = offset + bytes;
+    return TOLKA_OK;
+  };
+  if (derived_.empty()) return TOLKA_OK;
   memcpy(staging, derived_.data(), derived_.size());
-  for (int32_t i = 0; i < program_.bound_count; i++)
-    if (const tolka_buffer &buffer = buffers_[i]; is_input(i) && values_[i].is_read_on_device)
-      copy_rows(staging + values_[i].offset, values_[i].stride,
-                static_cast<const char *>(buffer.data), buffer.stride, buffer.rows, buffer.width);
-  return status_of(GPU(MemcpyAsync)(session_->arena.data(), staging, inputs_end_,
-                                    GPU(MemcpyHostToDevice), session_->queue.stream));
+  for (int32_t i = 0; i < program_.bound_count; i++) {
+    const Value &value = values_[i];
+    const tolka_buffer &buffer = buffers_[i];
+    if (!is_input(i) || !value.is_read_on_device) continue;
+    copy_rows(staged(value.offset), value.stride, static_cast<const char *>(buffer.data),
+              buffer.stride, buffer.rows, buffer.width);
+    TRY(include(value.offset, 4 * value.stride * buffer.rows));
+  }
+  slot_tables.write_changes(staged(changes_start_));
+  TRY(include(changes_start_, slot_tables.change_bytes()));
+  TRY(send());
+  // Attention reads addresses before `await_inputs`. That is safe, since a step's first kernel
+  // never starts before this one has ended.
+  return slot_tables.build(*session_, arena, arena + changes_start_);
 }
 
 tolka_status Run::download() {
   char *staging = session_->staging.data();
   if (outputs_end_ > outputs_start_)
-    TRY_GPU(GPU(MemcpyAsync)(staging + outputs_start_, session_->arena.data() + outputs_start_,
+    TRY_GPU(GPU(MemcpyAsync)(staging, session_->arena.data() + outputs_start_,
                              outputs_end_ - outputs_start_, GPU(MemcpyDeviceToHost),
                              session_->queue.stream));
   TRY_GPU(GPU(StreamSynchronize)(session_->queue.stream));
   for (int32_t i = 0; i < program_.bound_count; i++)
     if (const tolka_buffer &buffer = buffers_[i]; !is_input(i))
-      copy_rows(static_cast<char *>(buffer.data), buffer.stride, staging + values_[i].offset,
-                values_[i].stride, buffer.rows, buffer.width);
+      copy_rows(static_cast<char *>(buffer.data), buffer.stride,
+                staging + (values_[i].offset - outputs_start_), values_[i].stride, buffer.rows,
+                buffer.width);
+  session_->slot_tables.end();
   // Pinned memory cannot be swapped, so one huge run must not hold it for good.
   if (session_->staging.size() > MOST_KEPT_STAGING) session_->staging.release();
   return TOLKA_OK;

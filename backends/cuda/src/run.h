@@ -31,6 +31,9 @@ struct Input : Shape {
 
   const T *row(int64_t index) const { return data + index * stride; }
   T operator[](int64_t index) const { return *row(index); }
+  Input rows_from(int32_t first, int32_t count) const {
+    return {{row_set, count, width}, row(first), stride};
+  }
 };
 
 // An array that the host derives from inputs. It is uploaded with them, and ops share it.
@@ -42,6 +45,7 @@ struct Table {
   size_t offset = 0;
   int32_t capacity = 0;
   std::array<int32_t, 2> facts = {};  // Whatever else the launches depend on.
+  bool is_built = false;              // By the session's `SlotTables`, and not uploaded.
 };
 
 // At most a quarter more, from few different values.
@@ -82,13 +86,18 @@ class Run {
     tables_.push_back({name, offset, capacity, facts});
     return reinterpret_cast<T *>(derived_.data() + offset);
   }
+  // The one that the session's `SlotTables` gets next.
+  void add_built_table(const Table::Name &name, int32_t capacity) {
+    tables_.push_back({name, session_->slot_tables.bytes(), capacity, {}, true});
+  }
 
   // The second pass.
   Floats floats(tolka_operand operand) const { return view<float>(operand); }
   Ints ints(tolka_operand operand) const { return view<int32_t>(operand); }
   template <class T>
   const T *items(const Table &table) const {
-    return reinterpret_cast<const T *>(session_->arena.data() + table.offset);
+    size_t start = table.is_built ? 0 : uploads_start_;
+    return reinterpret_cast<const T *>(session_->arena.data() + start + table.offset);
   }
 
   // For the step, in this order.
@@ -121,7 +130,7 @@ class Run {
     const Value &value = values_[operand.value - 1];
     char *arena = session_->arena.data();
     return {reinterpret_cast<T *>(arena + value.offset) + column_of(operand),
-            reinterpret_cast<const int32_t *>(arena) + found.row_set,
+            reinterpret_cast<const int32_t *>(arena + uploads_start_) + found.row_set,
             row_sets_[found.row_set].capacity, found.width, value.stride};
   }
 
@@ -132,9 +141,10 @@ class Run {
   std::vector<RowSet> row_sets_;
   std::vector<size_t> regions_;
   std::vector<Table> tables_;
-  // The arena holds the row counts and tables, inputs, outputs and regions, in this order.
-  std::vector<char> derived_;
-  size_t inputs_end_ = 0, outputs_start_ = 0, outputs_end_ = 0;
+  std::vector<char> derived_;  // The row counts and the tables.
+  // The arena holds built tables, outputs, regions, and then the uploads: `derived_`, inputs, and
+  // the changes to built tables. Those come last, since the signature does not fix their size.
+  size_t outputs_start_ = 0, outputs_end_ = 0, uploads_start_ = 0, changes_start_ = 0;
 };
 
 tolka_status check_indices(Input<int32_t> indices, int32_t lowest, int64_t limit);

@@ -3,6 +3,7 @@
 
 #include "graphs.h"
 #include "model.h"
+#include "slot_tables.h"
 
 namespace tolka {
 
@@ -11,8 +12,10 @@ struct Cache {
   int32_t width = 0;
   tolka_encoding encoding = TOLKA_FLOAT32;
   std::vector<char *> pages;
+  std::vector<int32_t> last_seen;  // For each slot, where `SlotTables` should look for it.
 
   int32_t item_bytes() const { return encoding == TOLKA_FLOAT32 ? 4 : 2; }
+  int64_t slot_count() const { return int64_t(pages.size()) * TOLKA_PAGE_SLOTS; }
 };
 
 // State that one part of the library keeps for as long as a session lives.
@@ -39,6 +42,7 @@ struct tolka_session {
 
   tolka::Heap lasting;  // Freed with the session.
   std::vector<tolka::Cache> caches;
+  tolka::SlotTables slot_tables;
   tolka::Buffer arena, staging{tolka::Buffer::PINNED};
   tolka::Graphs graphs;
 

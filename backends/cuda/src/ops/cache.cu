@@ -2,6 +2,9 @@
 
 namespace tolka {
 
+// Uploading so few costs less than a launch that builds them.
+constexpr int32_t MOST_UPLOADED_ADDRESSES = 1024;
+
 static Table::Name name_of(const tolka_cache_layer &layer, Table::Kind kind) {
   return {kind,
           layer.store,
@@ -19,6 +22,17 @@ const Cache &cache_of(const Run &run, const tolka_cache_layer &layer) {
   return layer.store > 0 && size_t(layer.store) <= caches.size() ? caches[layer.store - 1] : empty;
 }
 
+tolka_status translate(const Cache &cache, Input<int32_t> slots, uintptr_t *addresses) {
+  TRY(check_indices(slots, 0, cache.slot_count()));
+  size_t slot_bytes = size_t(cache.width) * cache.item_bytes();
+  for (int32_t i = 0; i < slots.rows; i++) {
+    uint32_t slot = slots[i];
+    addresses[i] =
+        uintptr_t(cache.pages[slot / TOLKA_PAGE_SLOTS]) + slot % TOLKA_PAGE_SLOTS * slot_bytes;
+  }
+  return TOLKA_OK;
+}
+
 tolka_status check_entries(Run &run, const tolka_cache_layer &layer, Shape rows, Table::Kind kind) {
   const Cache &cache = cache_of(run, layer);
   Input<int32_t> row_offsets = run.input<int32_t>(layer.row_offsets);
@@ -34,24 +48,22 @@ tolka_status check_entries(Run &run, const tolka_cache_layer &layer, Shape rows,
 
   TRY(check_offsets(row_offsets, rows.rows));
   TRY(check_offsets(slot_offsets, slots.rows));
-  TRY(check_indices(slots, 0, int64_t(cache.pages.size()) * TOLKA_PAGE_SLOTS));
-  size_t slot_bytes = size_t(cache.width) * cache.item_bytes();
-  char *const *pages = cache.pages.data();
-  auto address_of = [=](uint32_t slot) {
-    return uintptr_t(pages[slot / TOLKA_PAGE_SLOTS]) + slot % TOLKA_PAGE_SLOTS * slot_bytes;
-  };
   if (kind == Table::ADDRESSES) {
-    uintptr_t *addresses = run.add_table<uintptr_t>(name, coarse_bucket(slots.rows));
-    for (int32_t i = 0; i < slots.rows; i++) addresses[i] = address_of(slots[i]);
-    return TOLKA_OK;
+    int32_t capacity = coarse_bucket(slots.rows);
+    if (capacity <= MOST_UPLOADED_ADDRESSES || slots.stride != 1 || cache.pages.empty())
+      return translate(cache, slots, run.add_table<uintptr_t>(name, capacity));
+    tolka_session &session = run.session();
+    run.add_built_table(name, capacity);
+    return session.slot_tables.add(layer.store, session.caches[layer.store - 1], row_offsets,
+                                   slot_offsets, slots, capacity);
   }
-  uintptr_t *addresses = run.add_table<uintptr_t>(name, coarse_bucket(rows.rows));
+  uintptr_t *addresses = run.add_table<uintptr_t>(name, bucket(rows.rows));
   for (int32_t next = 1; next < row_offsets.rows; next++) {
     int32_t first = row_offsets[next - 1], end = row_offsets[next];
     REQUIRE(end - first <= slot_offsets[next] - slot_offsets[next - 1],
             "A sequence has more new rows than slots");
-    for (int32_t row = first; row < end; row++)
-      addresses[row] = address_of(slots[slot_offsets[next] - (end - row)]);
+    Input<int32_t> newest = slots.rows_from(slot_offsets[next] - (end - first), end - first);
+    TRY(translate(cache, newest, addresses + first));
   }
   return TOLKA_OK;
 }

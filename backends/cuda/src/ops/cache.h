@@ -1,5 +1,5 @@
-// From a cache's tables of slots to addresses. The host has to read every slot to check it, so it
-// translates them too: kernels then need no table of pages, and pages can lie anywhere.
+// From a cache's tables of slots to addresses. The host has to check each slot that is new to it,
+// so it translates them too: kernels then need no table of pages, and pages can lie anywhere.
 #pragma once
 
 #include "ops.h"
@@ -19,6 +19,9 @@ struct Entries {
 
 // A cache that has no pages yet is an empty one of float32.
 const Cache &cache_of(const Run &run, const tolka_cache_layer &layer);
+
+// Check the slots, and write their addresses.
+tolka_status translate(const Cache &cache, Input<int32_t> slots, uintptr_t *addresses);
 
 // Check the layer for `rows`, and derive the addresses of all of its slots, or of one for each row.
 tolka_status check_entries(Run &run, const tolka_cache_layer &layer, Shape rows, Table::Kind kind);

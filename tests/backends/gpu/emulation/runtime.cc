@@ -136,6 +136,12 @@ void check_direction(int to, int from, emulatedMemcpyKind kind) {
     emulator::violation("a copy whose direction does not fit its pointers");
 }
 
+void count_copy(int to, int from, size_t bytes) {
+  if ((to < 0) == (from < 0)) return;
+  counts[from < 0 ? "uploads" : "downloads"]++;
+  counts[from < 0 ? "bytes up" : "bytes down"] += bytes;
+}
+
 }  // namespace
 
 const char *emulatedGetErrorString(emulatedError_t) { return "an emulated error"; }
@@ -166,6 +172,7 @@ emulatedError_t emulatedSetDevice(int index) {
 
 emulatedError_t emulatedDeviceSynchronize() {
   LOCKED;
+  counts["waits"]++;
   for (EmulatedStream *stream : streams)
     if (stream->device == current_device) drain(stream);
   return emulatedSuccess;
@@ -204,6 +211,8 @@ emulatedError_t emulatedMemcpy(void *to, const void *from, size_t bytes, emulate
   LOCKED;
   int places[] = {place_of(to, bytes), place_of(from, bytes)};
   check_direction(places[0], places[1], kind);
+  count_copy(places[0], places[1], bytes);
+  counts["waits"]++;
   for (int device : places)
     if (device >= 0) protect_device(device, PROT_READ | PROT_WRITE);
   memcpy(to, from, bytes);
@@ -218,8 +227,7 @@ emulatedError_t emulatedMemcpyAsync(void *to, const void *from, size_t bytes,
   if (!bytes) return emulatedSuccess;
   int target = place_of(to, bytes), source = place_of(from, bytes);
   check_direction(target, source, kind);
-  if (source < 0) counts["uploads"]++;
-  if (target < 0) counts["downloads"]++;
+  count_copy(target, source, bytes);
   if (source != PAGEABLE) return enqueue(stream, [=] { memcpy(to, from, bytes); });
   std::string staged(static_cast<const char *>(from), bytes);
   return enqueue(stream, [to, staged] { memcpy(to, staged.data(), staged.size()); });
@@ -246,6 +254,7 @@ emulatedError_t emulatedStreamDestroy(emulatedStream_t stream) {
 
 emulatedError_t emulatedStreamSynchronize(emulatedStream_t stream) {
   LOCKED;
+  counts["waits"]++;
   if (stream) drain(stream);
   return emulatedSuccess;
 }
@@ -345,6 +354,8 @@ emulatedError_t launch(dim3 grid, dim3 block, size_t shared_bytes, emulatedStrea
     counts["kernels"]++;
     run_grid(grid, block, shared_bytes, thread);
   };
+  LOCKED;
+  counts["launches"] += !graph;
   if (!graph) return enqueue(stream, kernel);
   graph->nodes.push_back(kernel);
   return emulatedSuccess;

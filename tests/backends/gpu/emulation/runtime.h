@@ -91,8 +91,8 @@ extern "C" {
 // Run `function` on a copy of `bytes` at `argument`, in the stream's order, with device memory
 // open.
 void emulator_enqueue(void *stream, void (*function)(void *), const void *argument, size_t bytes);
-// "kernels", "uploads", "downloads", "allocations", "builds", "replays", live "graphs" or
-// "bytes".
+// "kernels" that ran, "launches" of single kernels, "builds" and "replays" of graphs, "waits",
+// "uploads", "downloads", "bytes up", "bytes down", "allocations", and live "graphs" or "bytes".
 int64_t emulator_count(const char *name);
 }
 #pragma GCC visibility pop
