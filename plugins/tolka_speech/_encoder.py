@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.backend import Arrays
 from tolka.checkpoint import Checkpoint
-from tolka.engine import Runner, non_finite_result, offsets_of
+from tolka.engine import DeferredSource, Runner, non_finite_result, offsets_of
 from tolka.errors import ModelError
 from tolka.spec.audio import ConformerLayer, Convolution
 from tolka_speech._audio import Floats
@@ -35,6 +36,29 @@ class Encoder:
 
     def encode(self, frames: Floats, runner: Runner) -> Floats:
         """From [time, channels] to [shorter time, width]. Some frames must be left."""
+        spec = self.spec
+        x = runner.run("audio.layers", self._layer_inputs(frames, runner), ["hidden"])["hidden"]
+        for index, adapter in enumerate(spec.adapters):
+            length = adapter.convolution.output_length(len(x))
+            taps = taps_of(adapter.convolution, [len(x)])
+            x = _run(runner, f"audio.adapters.{index}", x, {"taps.0": taps, "offsets": [0, length]})
+        if "audio.head" in runner.programs:
+            x = _run(runner, "audio.head", x)
+        return _finite(x)
+
+    def defer(self, frames: Floats) -> DeferredSource:
+        """For a decoder. The engine runs the layers, so that their output stays on the device."""
+
+        def begin(runner: Runner) -> Floats | tuple[str, Arrays]:
+            if self.spec.adapters:
+                return self.encode(frames, runner)
+            inputs = self._layer_inputs(frames, runner)
+            _finite(inputs["frames"])
+            return "audio.layers", inputs
+
+        return DeferredSource(self.spec.output_length(len(frames)), begin)
+
+    def _layer_inputs(self, frames: Floats, runner: Runner) -> Arrays:
         spec, x = self.spec, frames
         if spec.convolutions:
             inputs = {"affine": self._time_norm.affine(x)} if self._time_norm else {}
@@ -43,20 +67,17 @@ class Encoder:
             x = _run(runner, "audio.features", x)
         if spec.position_convolution:
             x += _run_in_pieces(runner, "audio.positions", [spec.position_convolution], x, {})
-        inputs = {"positions": np.arange(len(x)), "offsets": np.array([0, len(x)])}
+        inputs = {"frames": x, "positions": np.arange(len(x)), "offsets": np.array([0, len(x)])}
         for kernel in {layer.kernel for layer in spec.layers if isinstance(layer, ConformerLayer)}:
             causal = Convolution(spec.width, kernel, pad_before=kernel - 1)
             inputs[f"taps.{kernel}"] = taps_of(causal, [len(x)])
-        x = _run(runner, "audio.layers", x, inputs)
-        for index, adapter in enumerate(spec.adapters):
-            length = adapter.convolution.output_length(len(x))
-            taps = taps_of(adapter.convolution, [len(x)])
-            x = _run(runner, f"audio.adapters.{index}", x, {"taps.0": taps, "offsets": [0, length]})
-        if "audio.head" in runner.programs:
-            x = _run(runner, "audio.head", x)
-        if not np.isfinite(x).all():
-            raise non_finite_result()
-        return x
+        return inputs
+
+
+def _finite(x: Floats) -> Floats:
+    if not np.isfinite(x).all():
+        raise non_finite_result()
+    return x
 
 
 def _run(

@@ -27,7 +27,7 @@ from tolka.decoding import (
     fails_in_results,
     make_search,
 )
-from tolka.engine import DeferredSource, Source, wait
+from tolka.engine import Source, wait
 from tolka_speech._alignment import cheapest_path, similarity
 from tolka_speech._audio import Floats
 from tolka_speech._model import SpeechModel, as_batch, invalid_shape, softmax
@@ -234,10 +234,7 @@ class Whisper(SpeechModel):
         windows = batch if is_encoded else self._spectrograms(batch)
         if len(windows) and not windows.shape[1]:
             raise ValueError("Invalid input features shape: the features have no frames")
-        if is_encoded:
-            return list(windows)
-        length = encoder.spec.output_length(windows.shape[1])
-        return [DeferredSource(length, partial(encoder.encode, window)) for window in windows]
+        return [window if is_encoded else encoder.defer(window) for window in windows]
 
     def _budget(self, head: list[int], forced: list[int], max_length: int) -> int:
         """How many tokens may follow the prompt's head. Its last token is fed as the first step."""

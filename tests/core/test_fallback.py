@@ -55,6 +55,15 @@ def test_a_model_with_recurrent_state(lacking, folders):
     np.testing.assert_allclose([r.scores for r in found], [r.scores for r in expected], 1e-4)
 
 
+def test_an_encoder_whose_readers_run_on_a_helper(lacking, folders):
+    lacking(ops.Linear)
+    found, expected = (
+        tolka.Translator(folders["t5"], backend=name).score_batch([["t5", "t6"]], [["t7"]])[0]
+        for name in ("lacking", "numpy")
+    )
+    np.testing.assert_allclose(found.log_probs, expected.log_probs, 1e-4)
+
+
 def test_info_says_so(lacking, folders):
     lacking(ops.Custom)
     command = ["info", str(folders["lfm2"]), "--backend=lacking"]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tolka.backend import Arrays
 from tolka.engine.native_steps import NativeSteps
 from tolka.engine.query import Answer, Query, selection
 from tolka.engine.runner import Runner, offsets_of, pack_sequences
@@ -22,20 +23,23 @@ _SELECTION = frozenset(ops.Select.OUTPUTS)
 def encode_sources(runner: Runner, groups: Sequence[SequenceGroup]) -> None:
     """Fill each task's memory from its source."""
     (cache,) = runner.programs["memory"].caches
-    # Token sources go through the encoder together, so they stand together, and last.
-    groups = sorted(groups, key=lambda group: isinstance(group.task.source, Mapping))
-    sources = [group.task.source for group in groups]
-    encoded = [
-        source.encode(runner) if isinstance(source, DeferredSource) else source
-        for source in sources
-        if isinstance(source, DeferredSource | np.ndarray)
-    ]
-    if tokens := [source for source in sources if isinstance(source, Mapping)]:
-        encoded.append(runner.run("encoder", pack_sequences(tokens), ["hidden"])["hidden"])
-    tables = [group.memory.tables[0] for group in groups if group.memory]
-    inputs = _table_inputs(cache, offsets_of([group.source_length for group in groups]), tables)
-    inputs["hidden"] = encoded[0] if len(encoded) == 1 else np.concatenate(encoded)
-    runner.run("memory", inputs, [])
+
+    def fill(groups: Sequence[SequenceGroup], encoder: str | None, inputs: Arrays) -> None:
+        tables = [group.memory.tables[0] for group in groups if group.memory]
+        offsets = offsets_of([group.source_length for group in groups])
+        inputs = {**inputs, **_table_inputs(cache, offsets, tables)}
+        if encoder and runner._joined(encoder):  # Its output then stays with the backend.
+            runner.run(f"{encoder}+memory", inputs, [])
+        else:
+            inputs |= runner.run(encoder, inputs, ["hidden"]) if encoder else {}
+            runner.run("memory", inputs, [])
+
+    if tokens := {g: g.task.source for g in groups if isinstance(g.task.source, Mapping)}:
+        fill(list(tokens), "encoder", pack_sequences(list(tokens.values())))
+    for group in groups:
+        if isinstance(source := group.task.source, DeferredSource | np.ndarray):
+            made = source.encode(runner) if isinstance(source, DeferredSource) else source
+            fill([group], *(made if isinstance(made, tuple) else (None, {"hidden": made})))
 
 
 class DecoderBatch:

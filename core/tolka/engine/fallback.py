@@ -103,7 +103,7 @@ class _Model(LoadedModel):
             self._close = loaded.pop_all().close
 
     def open_session(self, threads: int) -> Session:
-        return _Session(self, threads)
+        return HelpedSession(self, threads)
 
     def close(self) -> None:
         self._close()
@@ -115,7 +115,7 @@ class _Model(LoadedModel):
         self.models[None].restore()
 
 
-class _Session(Session):
+class HelpedSession(Session):
     def __init__(self, model: _Model, threads: int) -> None:
         self._model = model
         self._sessions = {key: each.open_session(threads) for key, each in model.models.items()}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from itertools import accumulate, chain
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tolka.backend import Arrays, Session, Step
+from tolka.engine.fallback import HelpedSession
 from tolka.program import Program
 
 tracer: Callable[[str, Step, Arrays, Arrays], None] | None = None
@@ -22,9 +24,21 @@ class Runner:
         self.programs = programs
         self.session = session
         self._compiled = lru_cache(maxsize=64)(self._compile)
+        self._joined = cache(self._join)
+
+    def _join(self, encoder: str) -> Program | None:
+        """The encoder and `memory` as one. Helpers would not know the ops that this changes."""
+        first, memory = self.programs[encoder], self.programs["memory"]
+        made, taken = first.outputs["hidden"], memory.inputs["hidden"]
+        moved: dict[str, Any] = {"x": made}
+        later = (replace(op, **moved) if vars(op).get("x") is taken else op for op in memory.ops)
+        both = Program((*first.ops, *later), {})
+        fits = taken.rows == made.rows and "hidden" not in both.inputs
+        return both if fits and not isinstance(self.session, HelpedSession) else None
 
     def _compile(self, name: str, outputs: frozenset[str]) -> tuple[Program, Step]:
-        program = self.programs[name].computing(sorted(outputs))
+        joined = name.endswith("+memory") and self._joined(name.removesuffix("+memory"))
+        program = (joined or self.programs[name]).computing(sorted(outputs))
         return program, self.session.compile(program)
 
     def run(

@@ -19,7 +19,8 @@ class DeferredSource:
     """An encoder's output of `length` rows, which `encode` computes when the task starts."""
 
     length: int
-    encode: Callable[[Runner], NDArray[np.float32]]
+    encode: Callable[[Runner], NDArray[np.float32] | tuple[str, Mapping[str, Any]]]
+    """It may instead give the name and the inputs of a program whose `hidden` is that output."""
 
     def __len__(self) -> int:
         return self.length
