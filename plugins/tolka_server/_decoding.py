@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tolka.decoding import Editor
+from tolka.engine import Query
+from tolka.program.ops import Edit
 from tolka.text import ChatPrompt, Delta, TextGenerator
 from tolka_server._replies import ApiError
 from tolka_server._requests import MAX_CHOICES, Generation
@@ -44,7 +45,7 @@ def outputs(
             "prompt": prompt,
             "max_tokens": _room(_context(service, model), length, max_tokens),
             "seed": None if request.seed is None else request.seed % 2**64 + (draw << 64),
-            "logits_processors": [partial(_penalize, request, length)] if has_penalty else [],
+            "logits_processors": [Editor(partial(_penalize, request))] if has_penalty else [],
         }
         found.append(options | own)
     return model.interleaved_deltas(found, interval=interval)
@@ -69,9 +70,10 @@ def _sampling(request: Generation, vocabulary_size: int) -> dict[str, Any]:
     return options
 
 
-def _penalize(request: Generation, start: int, ids: list[int], logits: NDArray[np.float32]) -> None:
-    written, counts = np.unique(np.array(ids[start:], np.intp), return_counts=True)
-    logits[written] -= request.presence_penalty + request.frequency_penalty * counts
+def _penalize(request: Generation, query: Query, row: int, tokens: Sequence[int]) -> None:
+    presence, frequency = request.presence_penalty, request.frequency_penalty
+    for token, count in Counter(tokens).items():
+        query.edit(row, Edit.ADD, token, token + 1, -presence - frequency * count)
 
 
 def _context(service: Service, model: TextGenerator) -> int:

@@ -250,7 +250,8 @@ class TextGenerator(ChatTranslating, TextModel[Generator]):
 
         vocabulary = self.checkpoint.vocabulary
         log_probs = None if top_log_probs is None else LogProbs(vocabulary, top_log_probs)
-        constraint = grammar and self._grammars.constraint(grammar, len(prompt))
+        size = self.model.engine.programs["decoder"].outputs["logits"].width
+        constraint = grammar and self._grammars.constraint(grammar, size)
         options = self._defaults.resolve(options, streaming=True)
         processors = [log_probs, *options.get("logits_processors", ()), constraint]
         options["logits_processors"] = [each for each in processors if each is not None]

@@ -8,8 +8,9 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tolka.decoding import Editor
+from tolka.engine import Query
 from tolka_text._tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 Schema = Mapping[str, Any]
 
-_BANNED = np.finfo(np.float32).min
 # With free whitespace, a small model may write nothing else until its tokens run out.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _MAX_VALUES = 2000
@@ -53,8 +53,9 @@ class Grammars:
         # An agent sends the same tools with every turn.
         self._matcher = lru_cache(maxsize=8)(self._compile)
 
-    def constraint(self, grammar: str, prompt_length: int) -> Constraint:
-        return Constraint(self._matcher(grammar).deep_copy(), prompt_length)
+    def constraint(self, grammar: str, size: int) -> Editor:
+        """A logits processor for rows of `size` logits."""
+        return Editor(_Constraint(self._matcher(grammar).deep_copy(), size).apply)
 
     def _compile(self, grammar: str) -> LLMatcher:
         from llguidance import LLMatcher, LLParserLimits
@@ -65,18 +66,20 @@ class Grammars:
         return matcher
 
 
-class Constraint:
-    """A logits processor for one output. It bans the tokens that no valid output goes on with."""
+class _Constraint:
+    """For one output. It bans the tokens that no valid output goes on with."""
 
-    def __init__(self, matcher: LLMatcher, prompt_length: int) -> None:
-        self._matcher, self._seen = matcher, prompt_length
+    def __init__(self, matcher: LLMatcher, size: int) -> None:
+        self._matcher, self._seen, self._size = matcher, 0, size
 
-    def __call__(self, ids: list[int], logits: NDArray[np.float32]) -> None:
-        self._matcher.consume_tokens(ids[self._seen :])
-        self._seen = len(ids)
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        self._matcher.consume_tokens(list(tokens[self._seen :]))
+        self._seen = len(tokens)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         _check(self._matcher)
-        logits[np.unpackbits(bits, count=len(logits), bitorder="little") == 0] = _BANNED
+        allowed = np.unpackbits(bits, count=self._size, bitorder="little").view(bool)
+        edges = np.flatnonzero(np.diff(allowed, prepend=True, append=True))
+        query.ban_ranges(row, edges.astype(np.int32).reshape(-1, 2))
 
 
 def _size(schema: Schema) -> int:

@@ -15,7 +15,7 @@ from tolka.checks import Batch, Tokens, checked, is_list, is_list_of
 from tolka.decoding.alternatives import check_alternatives
 from tolka.decoding.options import SearchOptions
 from tolka.decoding.request import Listener, Request
-from tolka.decoding.rules import BANNED, AllowOnly, LogitsProcessor
+from tolka.decoding.rules import BANNED, AllowOnly, Editor, LogitsProcessor
 from tolka.decoding.source import SourceText, decoder_input, target_tokens
 from tolka.decoding.stream import EventStream
 from tolka.decoding.vocabulary_map import vocabulary_map
@@ -227,7 +227,7 @@ def _warn_beyond_context(engine: Engine, length: int) -> None:
 def _processors(given: Processors | None) -> list[LogitsProcessor]:
     if given is None:
         return []
-    if not is_list(given) or not all(isinstance(item, str) or callable(item) for item in given):
+    if not is_list(given) or not all(isinstance(p, str | Editor) or callable(p) for p in given):
         raise TypeError("logits_processors must be a list of functions or registered names")
     return [_registered(item) if isinstance(item, str) else item for item in given]
 

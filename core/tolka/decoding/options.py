@@ -34,7 +34,7 @@ class SearchOptions:
     no_repeat_ngram_size: int = 0
     suppress_sequences: Sequence[Sequence[int]] = ()
     logit_bias: Mapping[int, float] = field(default_factory=dict)
-    logits_processors: Sequence[rules.LogitsProcessor] = ()
+    logits_processors: Sequence[rules.LogitsProcessor | rules.Editor] = ()
     sampling_topk: int = 1
     sampling_topp: float = 1
     sampling_temperature: float = 1
@@ -103,9 +103,9 @@ class SearchOptions:
 
     def _rules_after(self, prompt: Sequence[int]) -> list[rules.Rule]:
         """The rules that these options switch on, in the order in which they apply."""
-        chosen: list[rules.Rule] = []
-        if self.logits_processors:
-            chosen.append(rules.Processors(self.logits_processors, prompt))
+        chosen: list[rules.Rule] = [p for p in self.logits_processors if type(p) is rules.Editor]
+        if functions := [p for p in self.logits_processors if callable(p)]:
+            chosen.append(rules.Processors(functions, prompt))
         if self.logit_bias:
             chosen.append(rules.LogitBias(self.logit_bias))
         if self.min_length:

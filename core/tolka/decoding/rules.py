@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -113,6 +113,12 @@ class AllowOnly:
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         query.ban_ranges(row, self._gaps)
+
+
+class Editor(NamedTuple):
+    """A rule that stands among the logits processors. The logits stay with the backend."""
+
+    apply: Callable[[Query, int, Sequence[int]], None]
 
 
 @dataclass(frozen=True)
