@@ -64,6 +64,7 @@ _MAKERS = {
     "checkpoint_best.pt": _fairseq,
     "documents.txt": _text("Berlin is known for its museums.", "Berlin has 3.9 million people."),
     "ende_ct2": _ctranslate2,
+    "guide.md": _text("# The house", "", "The house is **small**."),
     "lectures/": _lectures,
     "my-adapter": _adapter,
     "news.de": _text("Das Haus ist klein."),

@@ -54,6 +54,7 @@ PRINTED = {
 SLOW = {"docs/converting.md", "docs/performance.md", "docs/quantization.md"}
 
 EXAMPLES = [example for page in PAGES for example in examples(page)]
+_IN_THE_GUIDES = {example.code for example in EXAMPLES if example.page != "README.md"}
 _HUB_NAME = r"(?<![\w/.-])(?:{})/[\w.-]+".format(
     "HuggingFaceTB|cross-encoder|distilbert|dslim|google-t5|openai|openai-community|"
     "sentence-transformers"
@@ -62,6 +63,8 @@ _ADDRESS = r"127\.0\.0\.1:\d+"
 
 
 def reason(example):
+    if example.page == "README.md" and example.code in _IN_THE_GUIDES:
+        return "is run on its own page"
     return next((why for sign, why in NOT_RUN.items() if re.search(sign, example.code)), None)
 
 
