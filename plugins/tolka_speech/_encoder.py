@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,16 @@ from tolka_speech._audio import Floats
 
 PIECE_BYTES = 2 << 20
 """The most that the patches of one convolution take in a run, so that they stay in cache."""
+_DEVICE_PIECE_BYTES = 64 << 20
+"""On a GPU, each run costs a wait, and it takes many rows to fill the device."""
 _MIN_PIECE_FRAMES = 48
 _STATISTICS_ROWS = 1 << 16
 
 
 class Encoder:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
         assert checkpoint.spec.audio
+        self._piece_bytes = PIECE_BYTES if device == "cpu" else _DEVICE_PIECE_BYTES
         self.spec = checkpoint.spec.audio
         convolutions = self.spec.convolutions
         if any(convolution.norm_over_time for convolution in convolutions[1:]):
@@ -60,13 +64,14 @@ class Encoder:
 
     def _layer_inputs(self, frames: Floats, runner: Runner) -> Arrays:
         spec, x = self.spec, frames
+        in_pieces = partial(_run_in_pieces, runner, self._piece_bytes)
         if spec.convolutions:
             inputs = {"affine": self._time_norm.affine(x)} if self._time_norm else {}
-            x = _run_in_pieces(runner, "audio.features", spec.convolutions, x, inputs)
+            x = in_pieces("audio.features", spec.convolutions, x, inputs)
         elif spec.projection_norm:
             x = _run(runner, "audio.features", x)
         if spec.position_convolution:
-            x += _run_in_pieces(runner, "audio.positions", [spec.position_convolution], x, {})
+            x += in_pieces("audio.positions", [spec.position_convolution], x, {})
         inputs = {"frames": x, "positions": np.arange(len(x)), "offsets": np.array([0, len(x)])}
         for kernel in {layer.kernel for layer in spec.layers if isinstance(layer, ConformerLayer)}:
             causal = Convolution(spec.width, kernel, pad_before=kernel - 1)
@@ -105,6 +110,7 @@ def taps_of(spec: Convolution, lengths: Sequence[int]) -> NDArray[np.int32]:
 
 def _run_in_pieces(
     runner: Runner,
+    piece_bytes: int,
     program: str,
     convolutions: Sequence[Convolution],
     frames: Floats,
@@ -114,24 +120,27 @@ def _run_in_pieces(
     for spec in convolutions:
         lengths.append(spec.output_length(lengths[-1]))
     result = np.empty((lengths[-1], runner.programs[program].outputs["hidden"].width), np.float32)
-    step = _piece_frames(convolutions, frames.shape[1])
+    step = _piece_frames(convolutions, frames.shape[1], piece_bytes)
     for start in range(0, len(result), step):
         rows, inputs = range(start, min(start + step, len(result))), dict(constants)
         for index, spec in reversed(list(enumerate(convolutions))):
             inputs[f"taps.{index}"], rows = piece_taps(spec, rows, lengths[index])
         inputs["zeros"] = np.zeros(len(inputs["taps.0"]), np.int32)
-        result[start : start + step] = _run(runner, program, frames[rows.start : rows.stop], inputs)
+        piece = _run(runner, program, frames[rows.start : rows.stop], inputs)
+        if len(piece) == len(result):
+            return piece
+        result[start : start + step] = piece
     return result
 
 
-def _piece_frames(convolutions: Sequence[Convolution], channels: int) -> int:
+def _piece_frames(convolutions: Sequence[Convolution], channels: int, piece_bytes: int) -> int:
     """How many frames of the last convolution's output to compute in one run."""
     widest = 1
     for index, spec in enumerate(convolutions):
         rows = math.prod(later.stride for later in convolutions[index + 1 :])
         widest = max(widest, 4 * rows * spec.kernel * channels // spec.groups)
         channels = spec.width
-    return max(_MIN_PIECE_FRAMES, PIECE_BYTES // widest)
+    return max(_MIN_PIECE_FRAMES, piece_bytes // widest)
 
 
 class _TimeNorm:

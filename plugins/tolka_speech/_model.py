@@ -32,7 +32,7 @@ class SpeechModel(Model):
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self.engine.checkpoint)
+        return Encoder(self.engine.checkpoint, self.device)
 
     def _encode(self, batch: Floats) -> StorageView:
         """From [batch, time, channels]. Each recording is a job of its own."""

@@ -16,7 +16,7 @@ from tolka.spec.audio import ConformerLayer, Convolution
 from tolka.weights import Computed, Weight, WeightSet
 from tolka_models.config import activation
 from tolka_models.family import YamlFamily
-from tolka_speech._ops import distance_attention
+from tolka_models.transformer.distance_attention import distance_attention
 from tolka_speech._programs import AudioBlocks, taps_first
 
 _BATCH_NORM_EPSILON = 1e-5

@@ -9,7 +9,7 @@ from tolka.engine import Runner, offsets_of
 from tolka.plugin import registry
 from tolka.program import Builder
 from tolka.weights import constant
-from tolka_speech._ops import distance_attention
+from tolka_models.transformer.distance_attention import distance_attention
 
 
 def attend(backend, heads, width, lengths, reach):

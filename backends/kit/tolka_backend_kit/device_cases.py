@@ -16,8 +16,8 @@ from tolka.weights import INT4_GROUP, Block, Weight, constant
 from tolka_models.families.deberta import Distances, disentangled_attention
 from tolka_models.transformer.convolution import convolve
 from tolka_models.transformer.delta_net import gated_delta_rule
+from tolka_models.transformer.distance_attention import distance_attention
 from tolka_models.transformer.ssru import ssru
-from tolka_speech._ops import distance_attention
 from tolka_testing import op_cases
 from tolka_testing.op_cases import Trial
 

@@ -50,6 +50,17 @@ def test_edits_and_draws(device, kinds, outputs):
     compare(device, inputs(logits, list(edits), sampling), outputs)
 
 
+def test_a_row_with_hundreds_of_edits_applies_them_in_order(device):
+    random = np.random.default_rng(0)
+    firsts = random.integers(3900, 4300, 700)
+    kinds = random.choice([Edit.BAN, Edit.ADD, Edit.PENALIZE], 700, p=[0.01, 0.5, 0.49])
+    ends = firsts + np.where(kinds == Edit.BAN, 1, random.choice([1, 2, 257], 700))
+    amounts = np.where(kinds == Edit.ADD, random.normal(0, 1, 700), random.uniform(1, 1.02, 700))
+    edits = zip([1] * 700, kinds, firsts, ends, amounts, strict=True)
+    edits = sorted(edits, key=lambda edit: edit[1] == Edit.BAN)  # Nothing then overflows.
+    compare(device, inputs(random.normal(0, 3, (3, SIZE)), edits))
+
+
 def test_equal_logits_go_by_id_whatever_the_sign_of_zero(device):
     logits = np.full((1, SIZE), -1.0)
     logits[0, [8999, 5000, 4096, 4095, 3]] = 0.0, -0.0, 0.0, -0.0, -0.0

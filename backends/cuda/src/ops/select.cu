@@ -73,6 +73,38 @@ DEVICE Uint64 candidate_of(float logit, int32_t id) {
   return Uint64(rank_of(logit)) << 32 | ~uint32_t(id);
 }
 
+// A grammar's mask has thousands of edits, so the block first picks out those that touch its chunk.
+DEVICE void edit_chunk(const Edits &edits, int32_t row, int32_t start, float (&logits)[PER_THREAD]) {
+  struct Edit {
+    int32_t kind, first, end;
+    float amount;
+  };
+  SHARED(Edit[SELECT_THREADS], loaded);
+  SHARED(uint32_t[SELECT_THREADS / WARP], touching);
+  int32_t own = start + threadIdx.x, last = edits.offsets[row + 1];
+  for (int32_t batch = edits.offsets[row]; batch < last; batch += SELECT_THREADS) {
+    Edit edit = {};
+    if (int32_t index = batch + threadIdx.x; index < last) {
+      const int32_t *fields = edits.items.row(index);
+      edit = {fields[EDIT_KIND], fields[EDIT_FIRST], fields[EDIT_END], *edits.amounts.row(index)};
+    }
+    loaded[threadIdx.x] = edit;
+    uint32_t votes = ballot(edit.first < start + CHUNK && edit.end > start);
+    if (!lane_index()) touching[warp_index()] = votes;
+    __syncthreads();
+    for (int warp = 0; warp < SELECT_THREADS / WARP; warp++)
+      for (votes = touching[warp]; votes; votes &= votes - 1) {
+        edit = loaded[warp * WARP + __ffs(votes) - 1];
+        if (((own - edit.first) & (SELECT_THREADS - 1)) >= edit.end - edit.first) continue;
+        UNROLL
+        for (int i = 0; i < PER_THREAD; i++)
+          if (int32_t id = own + i * SELECT_THREADS; id >= edit.first && id < edit.end)
+            logits[i] = edited(logits[i], edit.kind, edit.amount);
+      }
+    __syncthreads();
+  }
+}
+
 DEVICE void summarize_chunk(const Job &job, int32_t row, int64_t part) {
   int32_t size = job.logits.width, start = blockIdx.y * CHUNK, own = start + threadIdx.x;
   float logits[PER_THREAD];
@@ -81,16 +113,7 @@ DEVICE void summarize_chunk(const Job &job, int32_t row, int64_t part) {
     int32_t id = own + i * SELECT_THREADS;
     logits[i] = id < size ? job.logits.row(row)[id] : -INFINITY;
   }
-  if (const Edits &edits = job.edits; edits.offsets)
-    for (int32_t index = edits.offsets[row], last = edits.offsets[row + 1]; index < last; index++) {
-      const int32_t *edit = edits.items.row(index);
-      int32_t first = edit[EDIT_FIRST], end = edit[EDIT_END];
-      if (first >= start + CHUNK || end <= start) continue;
-      UNROLL
-      for (int i = 0; i < PER_THREAD; i++)
-        if (int32_t id = own + i * SELECT_THREADS; id >= first && id < end)
-          logits[i] = edited(logits[i], edit[EDIT_KIND], *edits.amounts.row(index));
-    }
+  if (job.edits.offsets) edit_chunk(job.edits, row, start, logits);
 
   float peak = -INFINITY, total = 0;
   UNROLL
