@@ -92,7 +92,9 @@ def _open_container(file: BinaryIO, name: str) -> Any:
         if hasattr(file, "read1") and not file.seekable():
             # A buffered pipe's `read` would wait for more sound than has been spoken.
             source = SimpleNamespace(read=file.read1)
-        container = av.open(source, "r", container_options=options, metadata_errors="ignore")
+        # Tags are often not UTF-8. From version 19 on PyAV allows that, and has no such argument.
+        lenient = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+        container = av.open(source, "r", container_options=options, **lenient)
     except (av.FFmpegError, OSError):
         raise AudioError(
             f"Cannot read {name}: it is not audio or video in a known format, or it is damaged."
