@@ -122,8 +122,12 @@ def test_a_vocabulary_map_keeps_the_logits_in_the_backend(folders, monkeypatch):
     assert asked == {"hidden", "top_ids", "top_log_probs"}
 
 
-def test_a_prompt_beyond_the_trained_length_is_warned_of_once(load, caplog):
+@pytest.mark.parametrize("is_multimodal", [False, True])
+def test_a_prompt_beyond_the_trained_length_is_warned_of_once(load, caplog, is_multimodal):
     model = load("longrope")
+    if is_multimodal:
+        checkpoint = model.engine.checkpoint
+        model = tolka.Generator(replace(checkpoint, config={"text_config": checkpoint.config}))
     for length in (256, 300, 400):
         model.generate_batch([["t5"] * length], max_length=1, include_prompt_in_result=False)
     [record] = caplog.records

@@ -20,6 +20,7 @@ SHARED = {
     "tolka_converters.converter.Converter",
     "tolka_converters.huggingface.tensors.read_tensors",
     "tolka_converters.safetensors_file.read_safetensors",
+    "tolka_models.transformer.distance_attention.distance_attention",
     "tolka_text.translation.glossary.read_glossary",
 }
 UPDATE = "Run `pytest tests/surface --update`."

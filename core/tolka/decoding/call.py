@@ -217,7 +217,9 @@ class Call:
 
 def _warn_beyond_context(engine: Engine, length: int) -> None:
     """Rotary positions have no table to run out of, so nothing else would notice."""
-    trained = engine.checkpoint.config.get("max_position_embeddings")
+    config = engine.checkpoint.config
+    text = section if isinstance(section := config.get("text_config"), Mapping) else config
+    trained = text.get("max_position_embeddings")
     if isinstance(trained, int) and 0 < trained < length and engine not in _warned:
         _warned.add(engine)
         message = "A prompt has %d tokens, but '%s' was made for %d. Its output may be nonsense."
