@@ -18,7 +18,7 @@ from tolka.checkpoint import Checkpoint
 In = TypeVar("In")
 Out = TypeVar("Out")
 _WARM_UP_RUNS = 3
-"""Both engines compile in the first run, and capture their graphs in a later one."""
+"""Both engines compile in the first run, and build their graphs in a later one."""
 
 
 @dataclass(frozen=True)

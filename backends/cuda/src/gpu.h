@@ -9,7 +9,6 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include <type_traits>
 #include <vector>
@@ -44,11 +43,6 @@ struct Device {
   bool tensor_cores, bfloat16_tensor_cores;
   bool overlaps_kernels;  // One may start while the one before it still runs.
 };
-
-inline int knob(const char *name, int otherwise) {
-  const char *text = getenv(name);
-  return text ? atoi(text) : otherwise;
-}
 
 template <class T>
 using Same = T;

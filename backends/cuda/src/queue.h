@@ -1,8 +1,8 @@
 // The work on a session's stream: kernels, and calls into vendors' libraries.
 //
 // Where the device allows it, a kernel starts before the one ahead of it has ended. Every thread
-// must therefore call `begin_kernel` or `await_inputs` before it writes, ends, or reads anything but
-// weights and what the host uploaded.
+// must therefore call `begin_kernel` or `await_inputs` before it writes, ends, or reads anything
+// but weights and what the host uploaded.
 #pragma once
 
 #include <functional>

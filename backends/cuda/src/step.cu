@@ -111,13 +111,12 @@ tolka_status time_stages(const tolka_step &step, double *seconds) {
 
 tolka_status queue_or_replay(tolka_session &session, tolka_step &step) {
   tolka_model &model = *session.model;
-  bool may_overlap = model.allows(TOLKA_PATH_OVERLAP) && !knob("NOPDL", 0), was_replayed;
+  bool may_overlap = model.allows(TOLKA_PATH_OVERLAP), was_replayed;
   if (may_overlap) model.note_taken(TOLKA_PATH_OVERLAP);
   auto fill = [&] { return queue_stages(step); };
-  if (!model.allows(TOLKA_PATH_GRAPHS) || step.calls_back || !step.run.is_small() || knob("NOGRAPH", 0))
+  if (!model.allows(TOLKA_PATH_GRAPHS) || step.calls_back || !step.run.is_small())
     return session.queue.run(may_overlap, nullptr, fill);
   step.signature.assign(1, step.number);
-  step.signature.push_back(knob("V", 0));
   step.run.append_signature(step.signature);
   TRY(session.graphs.queue(step.signature, session.queue, may_overlap, fill, &was_replayed));
   if (was_replayed) model.note_taken(TOLKA_PATH_GRAPHS);

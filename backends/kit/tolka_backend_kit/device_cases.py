@@ -59,7 +59,7 @@ def _many_rows(t: Trial, target: Target) -> None:
 
 
 def _large_matrices(t: Trial, target: Target) -> None:
-    """Blocks stream a wide one in several rounds. A deep one goes to a library, within a graph."""
+    """Blocks stream a wide one in several rounds. A deep one goes to a library, between graphs."""
     count = target.multiprocessors
     wide, deep = (1, 256 * count + 8, 128), (384, 6 * count, 2048)
     # On a small device, the rows of `_many_rows` are few enough for a graph.

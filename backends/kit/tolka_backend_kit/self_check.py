@@ -191,6 +191,9 @@ def _switched_off(gpu: GpuLibrary) -> int:
     if not names <= gpu.paths.keys():
         choices = ", ".join(gpu.paths)
         raise ValueError(f"TOLKA_GPU_PATHS_OFF must list some of {choices}, not {setting!r}")
+    # Its faults would be races, which neither the emulator nor the cases here can rule out.
+    if os.environ.get("TOLKA_GPU_OVERLAP", "").lower() not in ("1", "true"):
+        names |= {"overlap"} & gpu.paths.keys()
     return sum(gpu.paths[name] for name in names)
 
 

@@ -23,6 +23,7 @@ def start_gpu(emulated_library, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(ROOT / "backends" / "cuda")
     monkeypatch.setenv("TOLKA_CUDA_LIBRARY", str(emulated_library))
     monkeypatch.setenv("TOLKA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TOLKA_GPU_OVERLAP", "1")
     monkeypatch.delenv("TOLKA_BACKEND", raising=False)
     monkeypatch.delitem(registry().backends, "rocm", raising=False)
     from tolka_backend_cuda._backend import CudaBackend

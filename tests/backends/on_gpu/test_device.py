@@ -13,7 +13,8 @@ UNSUITED = {"float32": {"tensor_cores", "flash_attention"}, "int8_float32": {"fl
 
 
 @each_type
-def test_every_fast_path_passes_the_self_check(compute_type, caplog):
+def test_every_fast_path_passes_the_self_check(compute_type, caplog, monkeypatch):
+    monkeypatch.setenv("TOLKA_GPU_OVERLAP", "1")
     backend = registry().backends[BACKEND].get()
     with caplog.at_level(logging.WARNING, "tolka"):
         trusted = backend._trusted_paths(compute_type, 0)

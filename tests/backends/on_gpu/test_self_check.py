@@ -202,6 +202,11 @@ def test_a_full_device_gets_no_verdict(start_gpu, monkeypatch, tmp_path):
     assert not list((tmp_path / "cache").glob("*.checked"))
 
 
+def test_kernels_overlap_only_on_request(gpu, monkeypatch):
+    monkeypatch.delenv("TOLKA_GPU_OVERLAP")
+    assert trusted(gpu, "float16") == EVERY - {"overlap"}
+
+
 def test_paths_can_be_switched_off_by_hand(gpu, monkeypatch):
     monkeypatch.setenv("TOLKA_GPU_PATHS_OFF", "graphs, tensor_cores")
     assert trusted(gpu, "float16") == EVERY - {"graphs", "tensor_cores"}

@@ -73,7 +73,7 @@ int32_t splits_for(const tolka_model &model, const Tiles &tiles, int32_t key_hea
   int64_t blocks = int64_t(tiles.capacity) * key_heads;
   if (!model.allows(TOLKA_PATH_SPLIT_KEYS) || tiles.rows != FEW_ROWS) return 1;
   int64_t filling = 4 * model.device.multiprocessors / blocks;
-  return int32_t(most(1, least(least(filling, tiles.most_keys / knob("SPLIT", KEYS_PER_SPLIT)), MOST_SPLITS)));
+  return int32_t(most(1, least(least(filling, tiles.most_keys / KEYS_PER_SPLIT), MOST_SPLITS)));
 }
 
 int32_t rows_of(const tolka_weight *weight) { return weight ? weight->layout.rows : 0; }

@@ -91,9 +91,8 @@ tolka_status queue_all_reduce(const Run &run, const tolka_all_reduce &op) {
   float *output = run.floats(op.output).data;
   Queue &queue = run.session().queue;
   return queue.call([=, &group, stream = queue.stream] {
-    return group.library.check(group.library.all_reduce(x.data, output, x.capacity * x.stride,
-                                                        NCCL_FLOAT32, NCCL_SUM, group.communicator,
-                                                        stream));
+    return group.library.check(group.library.all_reduce(
+        x.data, output, x.capacity * x.stride, NCCL_FLOAT32, NCCL_SUM, group.communicator, stream));
   });
 }
 

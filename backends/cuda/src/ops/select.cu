@@ -74,7 +74,8 @@ DEVICE Uint64 candidate_of(float logit, int32_t id) {
 }
 
 // A grammar's mask has thousands of edits, so the block first picks out those that touch its chunk.
-DEVICE void edit_chunk(const Edits &edits, int32_t row, int32_t start, float (&logits)[PER_THREAD]) {
+DEVICE void edit_chunk(const Edits &edits, int32_t row, int32_t start,
+                       float (&logits)[PER_THREAD]) {
   struct Edit {
     int32_t kind, first, end;
     float amount;

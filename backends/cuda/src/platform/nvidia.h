@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <iterator>
 #include <set>
-#include <map>
 
 // GPU(Malloc) is cudaMalloc here, and hipMalloc on AMD.
 #define GPU(name) cuda##name
@@ -129,8 +128,6 @@ cudaError_t start_kernel(Destination &to, bool overlaps, void (*kernel)(Paramete
   // Static and dynamic memory may pass 48 KiB together only on request.
   if (shared_bytes > 24 << 10)
     if (cudaError_t error = allow_all_shared_memory(function)) return error;
-  static thread_local std::map<void *, int> carved;  // KNOB
-  if (int c = knob("CARVE", -1); carved[function] != c + 1) carved[function] = c + 1, cudaFuncSetAttribute(function, cudaFuncAttributePreferredSharedMemoryCarveout, c);  // KNOB
   if (to.graph)
     return add_kernel(to, overlaps,
                       {function, grid, block, unsigned(shared_bytes), pointers, nullptr});

@@ -52,9 +52,10 @@ struct Ingredients {
     const Product &product = job.product;
     sums = load_sums(job, job.sums, row, column);
     gates = product.is_gated() ? load_sums(job, job.gate_sums, row, column) : Quad{};
-    residuals = !product.residual.data ? Quad{}
-                                       : load_quad(product.residual.row(row), column,
-                                                   product.shape.width, product.residual.has_vectors());
+    residuals = !product.residual.data
+                    ? Quad{}
+                    : load_quad(product.residual.row(row), column, product.shape.width,
+                                product.residual.has_vectors());
   }
 
   DEVICE Quad results(const Unfinished &job, int row, int column) const {
@@ -124,7 +125,7 @@ finish_and_prepare(Unfinished job, Product next, PreparedRows rows) {
 tolka_status prepare_after(tolka_session &session, Unfinished &before, const Product &product,
                            tolka_encoding form, PreparedRows *rows) {
   size_t shared_bytes = Team::SHARED_BYTES + product.x.width * sizeof(float);
-  if (!before.sums.data || shared_bytes > size_t(session.model->device.shared_bytes) || knob("NOCHAIN", 0)) {
+  if (!before.sums.data || shared_bytes > size_t(session.model->device.shared_bytes)) {
     TRY(finish_product(session, before));
     return prepare_rows(session, product, form, rows);
   }
@@ -171,7 +172,7 @@ tolka_status multiply_by_library(tolka_session &session, const Product &product,
   // The next product's output may lie where this one's residual does.
   is_private &= !product.residual.data;
   // Sums that will only be rounded to bfloat16 anyway then take half of the memory's time.
-  bool is_narrow = is_private && form == TOLKA_BFLOAT16 && !knob("NOCHAIN", 0);
+  bool is_narrow = is_private && form == TOLKA_BFLOAT16;
   // An odd width is multiplied with the matrix's rows of padding, which keeps the fast kernels.
   bool is_in_place =
       !is_narrow && product.output.has_vectors() && product.output.stride <= INT32_MAX;
@@ -201,8 +202,8 @@ tolka_status multiply_by_library(tolka_session &session, const Product &product,
       weights = expanded;
     }
     const float *addend = is_finished ? product.residual.data : nullptr;
-    PlainProduct plain = {form,  weights,        prepared.data, addend,            to.data,
-                          width, product.rows(), shape.depth,   int32_t(to.stride), is_narrow};
+    PlainProduct plain = {form,           weights,     prepared.data,      addend,   to.data, width,
+                          product.rows(), shape.depth, int32_t(to.stride), is_narrow};
     auto call = [=] {
       if (blas->multiply(plain)) return TOLKA_OK;
       (void)GPU(GetLastError)();

@@ -26,7 +26,7 @@ int choose_streamed_rows(const tolka_model &model, const Product &product, bool 
   int blocks = divide_up(usual, fitting);
   int64_t bytes = product.shape.width * product.shape.row_bytes() * (product.is_gated() ? 2 : 1);
   bool is_small = matrices == 1 && blocks <= multiprocessors &&
-                  blocks * bytes <= multiprocessors * BYTES_PER_LAUNCH * knob("SMALL4", 4) / 4;
+                  blocks * bytes <= multiprocessors * BYTES_PER_LAUNCH;
   return is_small ? divide_up(usual, blocks) : 0;
 }
 
@@ -35,7 +35,7 @@ int choose_streamed_rows(const tolka_model &model, const Product &product, bool 
 Plan plan_product(const tolka_model &model, const Product &product, int matrices, int most_rows) {
   const MatrixShape &shape = product.shape;
   // One row leaves plain instructions time to spare, and they need not narrow it.
-  if (most_rows == 1 && !knob("TENSOR", 0) && choose_streamed_rows(model, product, false, matrices, 1))
+  if (most_rows == 1 && choose_streamed_rows(model, product, false, matrices, 1))
     return {Plan::STREAMED, false, 1};
   bool uses_tensor_cores = can_use_tensor_cores(model, shape.encoding);
   if (int rows = choose_streamed_rows(model, product, uses_tensor_cores, matrices, most_rows))
@@ -57,7 +57,7 @@ bool suits_library(const tolka_model &model, const Product &product, Plan plan) 
   if (!model.allows(TOLKA_PATH_BLAS) || plan.kernel == Plan::STREAMED) return false;
   if (encoding == TOLKA_INT4)
     return product.rows() >= FEWEST_EXPANDED_ROWS && may_narrow_to(model, TOLKA_FLOAT16);
-  return product.rows() >= knob("LIBROWS", FEWEST_LIBRARY_ROWS) &&
+  return product.rows() >= FEWEST_LIBRARY_ROWS &&
          (encoding == TOLKA_FLOAT32 || encoding == TOLKA_INT8 || may_narrow_to(model, encoding));
 }
 

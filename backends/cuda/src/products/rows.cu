@@ -13,8 +13,7 @@ prepare(Product product, int team_size, PreparedRows rows) {
   Team team = {team_size, dynamic_shared()};
   int64_t row = (int64_t(blockIdx.x) * THREADS + threadIdx.x) / team_size;
   bool has_row = row < product.rows();
-  ManyRowPreparer<FORM> preparer(
-      product, team, has_row ? product.source(int(row)) : nullptr);
+  ManyRowPreparer<FORM> preparer(product, team, has_row ? product.source(int(row)) : nullptr);
   float scale = preparer.write(rows.data + row * rows.pitch);
   if (has_row && team.rank() == 0) rows.scales[row] = scale;
 }
@@ -36,7 +35,7 @@ tolka_status align_rows(tolka_session &session, Floats &x) {
 }
 
 tolka_status allocate_rows(tolka_session &session, const Product &product, tolka_encoding form,
-                          PreparedRows *rows) {
+                           PreparedRows *rows) {
   rows->pitch = prepared_bytes(form, product.shape.depth);
   TRY(session.scratch.allocate(product.rows() * rows->pitch, &rows->data));
   return session.scratch.allocate(product.rows(), &rows->scales);

@@ -11,8 +11,12 @@ namespace tolka {
 namespace {
 
 constexpr int MOST_WARPS = Team::MOST_WARPS;
-// Spans that a warp asks for at once, which puts 64 KiB in flight for each block.
+// Spans that a warp asks for at once, which puts 4 KiB in flight.
 constexpr int BATCH = 4;
+// Batches by which prefetches run ahead of loads, and by which the next kernel starts early.
+constexpr int LEAD = 2;
+// Blocks of this size leave room for the next kernel's beside them.
+constexpr int USUAL_WARPS = 8;
 constexpr int MOST_TENSOR_ROWS = 2 * TILE_ROWS, MOST_PORTABLE_ROWS = 4;
 // Floats between the rows of a tile's sums, which keeps their stores off each other's banks.
 constexpr int SUMS_PITCH = TILE_WEIGHT_ROWS + 4;
@@ -21,8 +25,7 @@ struct Schedule {
   int32_t block_rows, team_bits;
   int32_t share_bits, share_spans;  // 2^share_bits warps share a tile.
   int32_t round_bits;               // A round has 2^round_bits outputs.
-  int32_t ahead, keeps_ahead;           // Spans between those that are loaded and prefetched.
-  int32_t early_batches;  // A block lets the next kernel start after so many.
+  int32_t early_batches;            // A block lets the next kernel start after so many.
   int32_t row_pitch;                // Of prepared rows.
   int32_t rows_offset;              // In shared memory, which starts with a SharedHeader.
 };
@@ -173,7 +176,7 @@ struct Finisher {
 };
 
 template <class Math, int ROWS>
-KERNEL(MOST_WARPS * WARP)
+KERNEL(MOST_WARPS *WARP)
 stream_weights(Product product, Schedule schedule) {
   if (product.routing.segments) await_inputs();
   const Segment segment = product.segment(blockIdx.y, schedule.block_rows);
@@ -199,10 +202,11 @@ stream_weights(Product product, Schedule schedule) {
   int asked_round = round, asked = 0;
   auto prefetch_next = [&] {
     if ((asked += BATCH) == share) asked = 0, asked_round += round_step;
-    prefetch_batch<Math::ENCODING>(product, matrices, asked_round + tile_offset, begin + asked, end);
+    prefetch_batch<Math::ENCODING>(product, matrices, asked_round + tile_offset, begin + asked,
+                                   end);
   };
   KEEP_LOOP
-  for (int i = 0; i < schedule.ahead; i++) prefetch_next();
+  for (int i = 0; i < LEAD; i++) prefetch_next();
   if (int column = threadIdx.x * 32; column < product.x.width) {
     if (product.norm.gain) prefetch(product.norm.gain + column);
     if (product.norm.bias) prefetch(product.norm.bias + column);
@@ -233,7 +237,7 @@ stream_weights(Product product, Schedule schedule) {
         bool is_last = span + BATCH >= end;
         batch.load(product, matrices, round + (is_last ? round_step : 0) + tile_offset,
                    is_last ? begin : span + BATCH, end);
-        if (schedule.keeps_ahead) prefetch_next();
+        prefetch_next();
         if (--early_batches == 0) let_next_start();
       }
       sums.store(block_sums + warp_index() * schedule.block_rows * SUMS_PITCH, segment.count);
@@ -274,7 +278,7 @@ int divide_work(const Product &product, int warps, int most_blocks, Schedule &sc
     best_blocks = divide_up(all_rounds, rounds);
     schedule.share_bits = bits;
     schedule.share_spans = share;
-    schedule.early_batches = rounds * divide_up(share, BATCH) - knob("LEAD", 2);
+    schedule.early_batches = rounds * divide_up(share, BATCH) - LEAD;
     schedule.round_bits = __builtin_ctz(tiles) + tile_bits;
   }
   return best_blocks;
@@ -285,7 +289,7 @@ int divide_work(const Product &product, int warps, int most_blocks, Schedule &sc
 int streamed_rows(const tolka_model &model, const MatrixShape &shape, bool uses_tensor_cores) {
   // Every block prepares the rows anew. Beyond this many numbers, a launch for that is cheaper.
   int affordable = (shape.encoding >= TOLKA_INT8 ? 1 << 15 : 1 << 16) / shape.depth;
-  int rows = least(uses_tensor_cores ? knob("TROWS", MOST_TENSOR_ROWS) : MOST_PORTABLE_ROWS, most(1, affordable));
+  int rows = least(uses_tensor_cores ? MOST_TENSOR_ROWS : MOST_PORTABLE_ROWS, most(1, affordable));
   int64_t pitch = row_pitch(shape, uses_tensor_cores);
   while (rows && rows_offset(rows) + rows * pitch > model.device.shared_bytes) rows--;
   return rows;
@@ -294,16 +298,13 @@ int streamed_rows(const tolka_model &model, const MatrixShape &shape, bool uses_
 tolka_status multiply_streamed(tolka_session &session, const Product &product, Plan plan) {
   Schedule schedule = {};
   schedule.block_rows = plan.block_rows;
-  int warps = plan.block_rows > 8 ? MOST_WARPS : knob("WARPS", 8);
-  while (warps < plan.block_rows) warps *= 2;
-  schedule.ahead = knob("AHEAD", 2);
-  schedule.keeps_ahead = knob("KEEP", 1);
+  int warps = plan.block_rows > USUAL_WARPS ? MOST_WARPS : USUAL_WARPS;
   while (plan.block_rows << (schedule.team_bits + 1) <= warps * WARP) schedule.team_bits++;
   schedule.row_pitch = int32_t(row_pitch(product.shape, plan.uses_tensor_cores));
   schedule.rows_offset = int32_t(rows_offset(plan.block_rows));
   int segments = product.segment_count(plan.block_rows);
   // Where some segments may be empty, smaller blocks keep the multiprocessors evenly busy.
-  int waves = product.routing.segments && plan.block_rows > 1 ? 4 : knob("WAVES", 1);
+  int waves = product.routing.segments && plan.block_rows > 1 ? 4 : 1;
   int most_blocks = most(1, waves * session.model->device.multiprocessors / segments);
   dim3 grid(divide_work(product, warps, most_blocks, schedule), segments);
   size_t shared_bytes = schedule.rows_offset + plan.block_rows * schedule.row_pitch;

@@ -34,7 +34,7 @@ struct Tile {
   static constexpr int ROWS_OFFSET = GROUPS_OFFSET + (IS_INT4 ? WEIGHT_ROWS * GROUP_BYTES : 0);
   static constexpr int PLACE_BYTES = ROWS_OFFSET + ROWS * ROW_PITCH;
   static constexpr int STAGE_BYTES = SPANS * PLACE_BYTES;
-  static constexpr int SHARED_BYTES = most(STAGES * STAGE_BYTES, ROWS *WEIGHT_ROWS * 4);
+  static constexpr int SHARED_BYTES = most(STAGES * STAGE_BYTES, ROWS * WEIGHT_ROWS * 4);
 
   using Sums = typename Math::Total[M][N][4];
 

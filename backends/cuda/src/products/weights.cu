@@ -208,7 +208,8 @@ tolka_status upload_and_pack(tolka_session &session, tolka_weight &weight, const
     part.rows = int32_t(least(rows, block.rows - first));
     auto upload = [&](void *to, const void *from, int64_t each) {
       return status_of(GPU(MemcpyAsync)(to, static_cast<const char *>(from) + first * each,
-                                        part.rows * each, GPU(MemcpyHostToDevice), session.queue.stream));
+                                        part.rows * each, GPU(MemcpyHostToDevice),
+                                        session.queue.stream));
     };
     TRY(upload(data, block.data, bytes));
     if (scales) TRY(upload(scales, block.scales, row_scales * sizeof(float)));
@@ -242,8 +243,8 @@ tolka_status write_weight(tolka_session &session, tolka_weight &weight, const to
   TRY(session.scratch.allocate(1, &on_device));
   TRY_GPU(GPU(MemsetAsync)(on_device, 0, sizeof found, session.queue.stream));
   TRY(upload_and_pack(session, weight, block, on_device));
-  TRY_GPU(
-      GPU(MemcpyAsync)(&found, on_device, sizeof found, GPU(MemcpyDeviceToHost), session.queue.stream));
+  TRY_GPU(GPU(MemcpyAsync)(&found, on_device, sizeof found, GPU(MemcpyDeviceToHost),
+                           session.queue.stream));
   TRY_GPU(GPU(StreamSynchronize)(session.queue.stream));
   if (found.exceeds_float16) static_cast<Matrix &>(weight).exceeds_float16 = true;
   return found.is_not_finite ? fail(TOLKA_NOT_FINITE, "A weight is not finite") : TOLKA_OK;
