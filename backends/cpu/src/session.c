@@ -43,6 +43,7 @@ static void free_scratch(tolka_session *session) {
   scratch_free(&session->arena);
   scratch_free(&session->shared);
   scratch_free(&session->outer);
+  scratch_free(&session->copies.memory);
   scratch_free(&session->per_thread);
 }
 

@@ -20,6 +20,13 @@ typedef struct {
   tolka_encoding encoding;
 } kv_cache;
 
+/* Some rows of an output layer, for ops/shortlist.c. */
+typedef struct {
+  const tolka_weight *matrix;
+  int32_t count;
+  scratch memory;
+} row_copies;
+
 struct tolka_session {
   tolka_model *model;
   const kernel_table *kernels;
@@ -30,6 +37,7 @@ struct tolka_session {
   scratch outer;      /* For a running op that runs others. */
   scratch per_thread; /* A part of `thread_bytes` for each thread. */
   size_t thread_bytes;
+  row_copies copies;
   /* A session for each thread to run a band in, with no pool and no caches. */
   tolka_session *band_sessions;
   kv_cache *caches;

@@ -114,7 +114,9 @@ tolka_status run_ops(tolka_session *session, const tolka_step *step, int32_t fir
     double start = seconds ? monotonic_seconds() : 0;
     const tolka_op *op = &step->program->ops[i];
     const tolka_custom *custom = step->customs ? step->customs[i] : NULL;
-    TRY(custom ? run_custom(session, step, op, custom) : run_op(session, step, op));
+    bool is_done = false;
+    if (op->kind == TOLKA_OP_LINEAR) TRY(run_shortlisted(session, step, i, &is_done));
+    if (!is_done) TRY(custom ? run_custom(session, step, op, custom) : run_op(session, step, op));
     if (seconds) seconds[i] += monotonic_seconds() - start;
   }
   return TOLKA_OK;

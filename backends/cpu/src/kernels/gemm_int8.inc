@@ -17,6 +17,13 @@ static void summarize(row_summary *summary, int8_t *row, int32_t count) {
 #include "gemm_i8mm.inc"
 #endif
 
+/* `count` is whole blocks, which compilers turn into a few vector instructions each. */
+static int32_t dot_int8(const int8_t *weights, const int16_t *x, int32_t count) {
+  int32_t sum = 0;
+  for (int32_t k = 0; k < (count & -TOLKA_ROTATION_BLOCK); k++) sum += (int16_t)weights[k] * x[k];
+  return sum;
+}
+
 typedef ints int8_sums[INT8_TILE_ROWS][PANEL_VECTORS];
 
 INLINE void start_int8(const int rows, int8_sums sums, const row_summary *summaries) {

@@ -27,6 +27,7 @@ const kernel_table KERNELS = {
     .multiply_floats = multiply_floats,
     .multiply_int8 = multiply_int8,
     .multiply_int4 = multiply_int4,
+    .dot_int8 = dot_int8,
     .finish = finish,
     .rotate_blocks = rotate_blocks,
     .round_to_int8 = round_to_int8,

@@ -133,6 +133,7 @@ typedef struct {
                         int32_t first_panel, int32_t panels);
   void (*multiply_int4)(tile output, packed_rows rows, const tolka_weight *matrix,
                         int32_t first_panel, int32_t panels);
+  int32_t (*dot_int8)(const int8_t *weights, const int16_t *x, int32_t count);
   void (*finish)(const epilogue *parts, int32_t rows, int32_t columns);
 
   /* Pad `x` with zeros to whole blocks, rotate it, and return the largest magnitude. */

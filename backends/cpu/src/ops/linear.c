@@ -185,8 +185,7 @@ static int32_t choose_block_rows(int32_t rows, const tolka_weight *matrix) {
   return (int32_t)round_up(divide_up(rows, blocks), BLOCK_ROW_MULTIPLE);
 }
 
-tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
-                          view residual) {
+tolka_status check_linear(const tolka_linear *op, view output, view x, view residual) {
   int32_t width = output.width;
   REQUIRE_SHAPES(has_shape(output, x.rows, width) && is_matrix(op->weight, width, x.width));
   REQUIRE_SHAPES(!op->gate ||
@@ -194,9 +193,15 @@ tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view o
   REQUIRE_SHAPES(is_vector_or_absent(op->bias, width) && is_vector_or_absent(op->gate_bias, width));
   REQUIRE_SHAPES(!op->norm.width || norm_fits(&op->norm, x.width));
   REQUIRE_SHAPES(!op->residual.value || same_shape(residual, output));
+  return TOLKA_OK;
+}
+
+tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
+                          view residual) {
+  TRY(check_linear(op, output, x, residual));
   if (!x.rows) return TOLKA_OK;
 
-  int32_t panel = session->kernels->panel_width;
+  int32_t width = output.width, panel = session->kernels->panel_width;
   linear_job job = {session,
                     op,
                     output,

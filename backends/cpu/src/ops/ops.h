@@ -27,6 +27,14 @@ OP(callback, tolka_callback);
 OP(select, tolka_select);
 OP(all_reduce, tolka_all_reduce);
 
+enum { EDIT_ROW, EDIT_KIND, EDIT_FIRST, EDIT_END, EDIT_FIELDS };
+
+/* The `Linear` at `index`, if the op after it is a `Select` that bans most of its columns. Those
+ * are then left unwritten. */
+tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int32_t index,
+                             bool *is_done);
+
+tolka_status check_linear(const tolka_linear *op, view output, view x, view residual);
 /* `Linear` on given memory, for ops that are made of products. */
 tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
                           view residual);

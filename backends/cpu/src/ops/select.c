@@ -4,7 +4,6 @@
 
 #include "ops.h"
 
-enum { EDIT_ROW, EDIT_KIND, EDIT_FIRST, EDIT_END, EDIT_FIELDS };
 enum { TOP_K, TOP_P, TEMPERATURE, UNIFORM, SAMPLING_FIELDS };
 enum { MOST_SORTED = 256 }; /* The largest top-k that is found by insertion. */
 

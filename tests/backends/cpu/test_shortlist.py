@@ -1,0 +1,64 @@
+"""An output layer skips the tokens that Select bans, and no result changes by a bit."""
+
+import numpy as np
+import pytest
+
+from backends.gpu.harness import Rig, rig
+from tolka.plugin import registry
+from tolka.program.ops import Edit
+from tolka_testing.op_cases import Trial
+
+CHOICES = ["top_ids", "top_log_probs", "target_log_probs", "sample_ids", "edited_logits"]
+
+
+def head(size, width, *, has_norm=True):
+    t = Trial()
+    x = t.builder.input("x", width=width, dtype="float32")
+    if has_norm:
+        x = t.builder.norm(x, t.weight(width), epsilon=1e-3, centered=True)
+    logits = t.builder.linear(x, t.weight(size, width), t.weight(size) if has_norm else None)
+    t.builder.output("logits", logits)
+    t.builder.select(logits)
+    return t.builder.build()
+
+
+def inputs(random, size, width, counts):
+    """Each row allows so many tokens, and has other edits before and after its bans."""
+    edits = []
+    for row, count in enumerate(counts):
+        edges = np.r_[-1, np.sort(random.choice(size, count, replace=False)), size]
+        own = [(Edit.BAN, a + 1, b) for a, b in zip(edges, edges[1:], strict=False)]
+        for kind in random.choice([Edit.ADD, Edit.PENALIZE, Edit.PREFER], 2, p=[0.45, 0.45, 0.1]):
+            span = np.sort(random.integers(0, size + 1, 2))
+            own.insert(random.choice([0, len(own)]), (kind, *span))
+        edits += [(row, *edit) for edit in own]
+    return {
+        "x": random.normal(0, 1, (len(counts), width)),
+        "edits": edits,
+        "amounts": random.uniform(0.5, 1, len(edits)),
+        "targets": random.integers(0, size, len(counts)),
+        "sampling": [(0, 0.9, 1, random.random()) for _ in counts],
+    }
+
+
+def check(program, size, width, batches):
+    random, widths = np.random.default_rng(0), {"top_ids": 3, "top_log_probs": 3}
+    backend = registry().backends["cpu"].get()
+    with rig(backend, program.computing([*CHOICES, "logits"]), "int8_float32") as whole:
+        short = Rig(whole.model, whole.session, program.computing(CHOICES))
+        for counts in batches:
+            given = inputs(random, size, width, counts)
+            found, expected = short.run(given, widths), whole.run(given, widths)
+            for name in CHOICES:
+                np.testing.assert_array_equal(found[name], expected[name], name)
+
+
+@pytest.mark.parametrize(("size", "width"), [(1000, 72), (640, 128)])
+def test_results_are_those_of_the_whole_product(instruction_set, size, width):
+    batches = [[40], [1, 128, 7], [3, 900 * size // 1000], [20] * 30] * 4
+    check(head(size, width, has_norm=width == 72), size, width, batches)
+
+
+def test_more_tokens_than_the_session_keeps_copies_of():
+    size, width = 9000, 4096  # It keeps 8,192.
+    check(head(size, width), size, width, [[1700]] * 16 + [[1700] * 24, [5]])
