@@ -32,37 +32,51 @@ async def rerank(body: RerankRequest, request: Request) -> Response:
 def _embed(service: Service, request: EmbeddingRequest) -> Response:
     model: TextEncoder = service.model(request.model, "embed")
     texts = listed(service, request.input, "input")
-    truncate = _truncates(service, request)
-    read = count_tokens(service, model.tokenizer, texts, may_be_cut=truncate)
+    _check_characters(service, texts)
+    meter = _Meter(service, request)
     prompt_name = service.prompt_name if request.prompt_name is None else request.prompt_name
     options = request.model_dump(include={"dimensions", "normalize"})
-    vectors = model.embed(texts, prompt_name=prompt_name, truncate=truncate, **options)
+    vectors = model.embed(texts, prompt_name=prompt_name, **options, **meter.options)
     if request.encoding_format == "base64":
         rows = [base64.b64encode(row.tobytes()).decode() for row in vectors.astype("<f4")]
     else:
         rows = vectors.tolist()
     data = [{"object": "embedding", "index": i, "embedding": row} for i, row in enumerate(rows)]
-    return listing(request.model, "data", data, service.usage(request.model, read))
+    return listing(request.model, "data", data, service.usage(request.model, meter.tokens))
 
 
 def _rerank(service: Service, request: RerankRequest) -> Response:
     model: TextEncoder = service.model(request.model, "rerank")
     documents = listed(service, request.documents, "documents")
-    # A cross-encoder tokenizes the query again with each document, so it is never just cut.
-    read = count_tokens(service, model.tokenizer, [request.query])
-    truncate = _truncates(service, request)
-    read += count_tokens(service, model.tokenizer, documents, may_be_cut=truncate)
-    hits = model.rerank(request.query, documents, top_k=request.top_n, truncate=truncate)
+    _check_characters(service, documents)
+    # A cross-encoder reads the query again with each document, so a long one is never just cut.
+    count_tokens(service, model.tokenizer, [request.query])
+    meter = _Meter(service, request)
+    hits = model.rerank(request.query, documents, top_k=request.top_n, **meter.options)
     results = [
         {"index": hit.index, "relevance_score": hit.score}
         | ({"document": {"text": hit.text}} if request.return_documents else {})
         for hit in hits
     ]
-    return listing(request.model, "results", results, service.usage(request.model, read))
+    return listing(request.model, "results", results, service.usage(request.model, meter.tokens))
 
 
-def _truncates(service: Service, request: EmbeddingRequest | RerankRequest) -> bool:
-    return request.truncate if "truncate" in request.model_fields_set else service.truncate
+class _Meter:
+    """Counts the tokens that an encoder reads, and holds each input to the server's limit."""
+
+    def __init__(self, service: Service, request: EmbeddingRequest | RerankRequest) -> None:
+        self._service, self.tokens = service, 0
+        is_chosen = "truncate" in request.model_fields_set
+        self._truncate = request.truncate if is_chosen else service.truncate
+
+    @property
+    def options(self) -> Json:
+        return {"truncate": self._truncate, "_on_input": self._count}
+
+    def _count(self, tokens: int) -> None:
+        if not self._truncate:
+            _check_tokens(self._service, tokens)
+        self.tokens += tokens
 
 
 def listed(service: Service, given: str | list[str], param: str, unit: str = "texts") -> list[str]:
@@ -76,18 +90,24 @@ def listed(service: Service, given: str | list[str], param: str, unit: str = "te
     return texts
 
 
-def count_tokens(
-    service: Service, tokenizer: Tokenizer, texts: list[str], *, may_be_cut: bool = False
-) -> int:
+def count_tokens(service: Service, tokenizer: Tokenizer, texts: list[str]) -> int:
+    _check_characters(service, texts)
+    counts = [len(tokenizer.tokenize(text)) for text in texts]
+    _check_tokens(service, max(counts, default=0))
+    return sum(counts)
+
+
+def _check_characters(service: Service, texts: list[str]) -> None:
     # Tokenizing megabytes would hold the interpreter for seconds.
     if (longest := max(map(len, texts), default=0)) > service.limits.body_bytes:
         message = f"A text has {longest} characters, over --max-body-bytes. Split it."
         raise ApiError(400, message, code="context_length_exceeded")
-    counts, most = [len(tokenizer.tokenize(text)) for text in texts], service.limits.context_tokens
-    if max(counts, default=0) > most and not may_be_cut:
-        message = f"A text has {max(counts)} tokens, over the limit of {most}. Split it."
+
+
+def _check_tokens(service: Service, count: int) -> None:
+    if count > (most := service.limits.context_tokens):
+        message = f"A text has {count} tokens, over the limit of {most}. Split it."
         raise ApiError(400, message, code="context_length_exceeded")
-    return sum(counts)
 
 
 def listing(model: str, key: str, items: list[Json], usage: Json) -> Response:

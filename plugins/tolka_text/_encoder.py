@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, product
 from numbers import Integral
 from typing import Any, ClassVar, overload
@@ -293,13 +293,19 @@ class TextEncoder(TextModel[Model]):
         return sigmoid(logits) if independent else softmax(logits)
 
     def _inputs(
-        self, instruction: str = "", /, *, max_tokens: int | None = None, truncate: bool = True
+        self,
+        instruction: str = "",
+        /,
+        *,
+        max_tokens: int | None = None,
+        truncate: bool = True,
+        _on_input: Callable[[int], object] | None = None,
     ) -> Inputs:
         settings = self._settings
         table = self.position_limit("encoder" if self.checkpoint.spec.encoder else "decoder")
         stated = settings.max_tokens or self.tokenizer.max_length or table or settings.positions
         limit = _checked("max_tokens", max_tokens, table) or min(stated, table or stated)
-        arguments = self.tokenizer, limit, truncate, settings.lower_case
+        arguments = self.tokenizer, limit, truncate, settings.lower_case, _on_input
         if settings.chat_variables is None:
             return Inputs(*arguments)
         return ChatInputs(*arguments, instruction=instruction, variables=settings.chat_variables)
@@ -334,7 +340,7 @@ class TextEncoder(TextModel[Model]):
 
 def _read(reading: Reading, inputs: Inputs, texts: Iterable[Sequence[str]]) -> Floats:
     """A row for each text or pair. Without a pooling, that is the mean of its tokens' results."""
-    results = reading.read(inputs.fitted(*each) for each in texts)
+    results = reading.read(inputs.all_fitted(texts))
     inputs.report()
     rows = [each[0] if reading.pooling else each.mean(axis=0) for each in results]
     return np.array(rows, np.float32).reshape(-1, reading.width)

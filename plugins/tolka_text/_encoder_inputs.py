@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -24,8 +24,16 @@ class Input(NamedTuple):
 class Inputs:
     """Turns one call's texts, or pairs of texts, into at most `limit` tokens each."""
 
-    def __init__(self, tokenizer: Tokenizer, limit: int, truncate: bool, lower_case: bool) -> None:
-        self._tokenizer, self._limit = tokenizer, limit
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        limit: int,
+        truncate: bool,
+        lower_case: bool,
+        on_input: Callable[[int], object] | None = None,
+    ) -> None:
+        """`on_input` gets each input's length before the model reads it, for a server to count."""
+        self._tokenizer, self._limit, self._on_input = tokenizer, limit, on_input
         self._truncate, self._lower_case = truncate, lower_case
         self._keep_end = tokenizer.settings.get("truncation_side") == "left"
         self._cut: list[str] = []
@@ -43,6 +51,13 @@ class Inputs:
                 for ids, count in zip(parts, counts, strict=True)
             ]
         return self.framed(*parts)
+
+    def all_fitted(self, inputs: Iterable[Sequence[str]]) -> Iterator[Input]:
+        for texts in inputs:
+            fitted = self.fitted(*texts)
+            if self._on_input:
+                self._on_input(len(fitted.ids))
+            yield fitted
 
     def beginning(self, text: str, count: int) -> list[int]:
         """At most `count` tokens of a text, without a frame."""

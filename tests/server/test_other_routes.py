@@ -1,5 +1,7 @@
 """Embeddings, reranking and speech give what the text API gives."""
 
+from functools import partial
+
 import numpy as np
 import openai
 import pytest
@@ -33,6 +35,44 @@ def test_a_long_text_is_cut_only_on_request(client, offline):
     options = {"truncate": True, "normalize": False}
     [item] = client.embeddings.create(model="embedder", input=text, extra_body=options).data
     np.testing.assert_array_equal(item.embedding, offline["embedder"].embed(text))
+
+
+@pytest.mark.parametrize(
+    ("route", "name"), [("embeddings", "embedder"), ("rerank", "embedder"), ("rerank", "reranker")]
+)
+def test_usage_counts_what_the_model_read(offline, monkeypatch, route, name):
+    model, sizes = offline[name], []
+    cat, dog = (len(model.tokenizer.encode(text)) for text in ("cat", "dog"))
+    expected = {
+        ("embeddings", "embedder"): cat + 162,
+        ("rerank", "embedder"): dog + cat + 162,
+        ("rerank", "reranker"): (dog + cat - 1) + 162,
+    }
+
+    def spy(function, text, *more, **options):
+        sizes.append(len(text))
+        return function(text, *more, **options)
+
+    for method in ("tokenize", "encoding"):
+        monkeypatch.setattr(model.tokenizer, method, partial(spy, getattr(model.tokenizer, method)))
+    texts = ["cat", "cat " * 250_000]
+    body = {"input": texts} if route == "embeddings" else {"query": "dog", "documents": texts}
+    with TestClient(tolka_server.create_app({"m": model}, truncate=True)) as client:
+        usage = client.post(f"/v1/{route}", json={"model": "m", **body}).json()["usage"]
+    assert usage["total_tokens"] == expected[route, name]
+    assert 0 < max(sizes) < 10_000
+
+
+def test_the_servers_limit_holds_below_an_encoders_own(offline):
+    app = tolka_server.create_app(
+        {"m": offline["embedder"]}, limits=tolka_server.Limits(context_tokens=20)
+    )
+    body = {"model": "m", "input": ["cat", "cat " * 30]}
+    with TestClient(app) as client:
+        error = client.post("/v1/embeddings", json=body).json()["error"]
+        assert client.post("/v1/embeddings", json=body | {"truncate": True}).status_code == 200
+    assert error["code"] == "context_length_exceeded"
+    assert "over the limit of 20" in error["message"]
 
 
 def test_the_servers_own_defaults(served, tmp_path):
