@@ -40,10 +40,8 @@ class _Conversation:
         self._system = [] if system is None else [{"role": "system", "content": system}]
         most = max(_REPLY_TOKENS, options.get("min_tokens", 0))
         self._options: dict[str, Any] = {"max_tokens": most, **options}
-        # Rotary positions have no last one, but a model writes nonsense beyond its training.
-        trained = model.checkpoint.config.get("max_position_embeddings")
-        limit = model.position_limit("decoder")
-        self._context: int = min(context or limit or trained or sys.maxsize, limit or sys.maxsize)
+        limit = model.position_limit("decoder") or sys.maxsize
+        self._context = min(context or model._context_length or limit, limit)
         self.history: list[dict[str, str]] = []
         # A template that is missing, or that refuses a system message, should say so at once.
         model.chat_tokens([*self._system, {"role": "user", "content": "Hello"}])

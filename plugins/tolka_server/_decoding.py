@@ -37,13 +37,15 @@ def outputs(
     options |= _sampling(request, len(model.tokenizer.vocabulary))
     # A stop string is found when its text is read, so that cannot wait for the end.
     interval = STREAM_INTERVAL if request.stream or request.stop else 10
+    most = service.limits.context_tokens
+    context = min(model._context_length or most, most)
     found = []
     for prompt, draw in product(prompts, range(request.n)):
         length = prompt_length(prompt)
         has_penalty = request.presence_penalty or request.frequency_penalty
         own = {
             "prompt": prompt,
-            "max_tokens": _room(_context(service, model), length, max_tokens),
+            "max_tokens": _room(context, length, max_tokens),
             "seed": None if request.seed is None else request.seed % 2**64 + (draw << 64),
             "logits_processors": [Editor(partial(_penalize, request))] if has_penalty else [],
         }
@@ -74,12 +76,6 @@ def _penalize(request: Generation, query: Query, row: int, tokens: Sequence[int]
     presence, frequency = request.presence_penalty, request.frequency_penalty
     for token, count in Counter(tokens).items():
         query.edit(row, Edit.ADD, token, token + 1, -presence - frequency * count)
-
-
-def _context(service: Service, model: TextGenerator) -> int:
-    trained = model.checkpoint.config.get("max_position_embeddings")
-    limits = service.limits.context_tokens, model.position_limit("decoder") or trained
-    return min(limit for limit in limits if isinstance(limit, int) and limit > 0)
 
 
 def _room(context: int, read: int, max_tokens: int | None) -> int:

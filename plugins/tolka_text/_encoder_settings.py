@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tolka.checkpoint import Checkpoint
+from tolka.decoding.call import trained_length
 from tolka.errors import ModelError
 from tolka_text._encoder_readout import Floats
 from tolka_text._encoder_results import sigmoid
@@ -41,8 +42,7 @@ class EncodingSettings:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._files, self._config = checkpoint.files, checkpoint.config
         self.max_tokens = self._get(_INPUT_FILE, "max_seq_length", 0)
-        stated = self._config.get("max_position_embeddings")
-        self.positions = stated if type(stated) is int and 0 < stated < _MAX_TOKENS else _MAX_TOKENS
+        self.positions = min(trained_length(checkpoint) or _MAX_TOKENS, _MAX_TOKENS)
         """The limit of a model that has no table of positions, where nothing else states one."""
         self.lower_case = self._get(_INPUT_FILE, "do_lower_case", False)
         self.dimensions = self._get(_MODEL_FILE, "truncate_dim", 0)

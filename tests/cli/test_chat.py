@@ -5,9 +5,14 @@ import select
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+import tiny
+import tolka
+from tolka.engine import read_checkpoint
+from tolka.testing import save_random_model
 from tolka_cli.chat import _Conversation
 
 SHORT = ("--max-tokens", 4)
@@ -23,6 +28,15 @@ def test_each_line_of_a_pipe_is_a_message_with_the_history(run, generator, gener
     second = generator.chat(system + said("Où", first, "/clear"), max_tokens=4)
     result = run("chat", generator_folder, *SHORT, "--system", "S", stdin="Où\r\n \n/clear")
     assert result.stdout_bytes == f"{first}\n{second}\n".encode()
+
+
+def test_a_multimodal_checkpoint_states_its_context_in_a_section(tmp_path):
+    save_random_model(tiny.llama(max_position_embeddings=16), tmp_path)
+    checkpoint = read_checkpoint(tmp_path)
+    model = tolka.text.TextGenerator(replace(checkpoint, config={"text_config": checkpoint.config}))
+    model.tokenizer.settings["chat_template"] = "{{ messages[-1].content }}"
+    with pytest.raises(ValueError, match="context holds 16"):
+        _Conversation(model, None, None, {"max_tokens": 4}).reply("t5 " * 20, [].append)
 
 
 @pytest.mark.parametrize("context", [None, 100, 10_000])

@@ -4,11 +4,16 @@ import json
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
 import openai
 import pytest
+from starlette.testclient import TestClient
+
+import tolka
+import tolka_server
 
 # The client calls some of its own methods deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -98,6 +103,14 @@ def test_a_chat_may_fill_the_context(client):
         model="chat", messages=MESSAGES, logit_bias={"2": -100, "0": -100}
     ).usage
     assert usage.total_tokens == 128
+
+
+def test_a_multimodal_checkpoint_states_its_context_in_a_section(offline):
+    config = {"text_config": {"max_position_embeddings": 16}}
+    model = tolka.text.TextGenerator(replace(offline["endless"].checkpoint, config=config))
+    with TestClient(tolka_server.create_app({"m": model})) as client:
+        answer = client.post("/v1/completions", json={"model": "m", "prompt": "t5 " * 20})
+    assert "The context holds 16 tokens" in answer.json()["error"]["message"]
 
 
 def test_the_end_token(client):

@@ -6,10 +6,12 @@ import torch
 import transformers
 
 import hub
+import tiny
 import tolka
 from text.samples import SENTENCES, copy_model, write_json
 from tolka.errors import ModelError
 from tolka.plugin import Entry, registry
+from tolka.testing import save_random_model
 
 PROMPT = SENTENCES[0]
 CHAT = [
@@ -82,6 +84,27 @@ def test_output_ends_with_the_position_table(generator):
     assert alone[0].truncated
     with pytest.raises(ValueError, match=r"has 129 tokens, .* at most 128"):
         generator.generate("z" * 129)
+
+
+def test_only_candidates_and_deltas_tell_of_a_cut(generator, caplog):
+    async def last_delta():
+        tokens = generator.prompt_tokens(PROMPT)
+        return [delta async for delta in generator.deltas(tokens, max_tokens=3)][-1]
+
+    [[found]] = generator.candidates([PROMPT], max_tokens=3)
+    assert (found.truncated, asyncio.run(last_delta()).finish) == (True, "length")
+    assert generator.generate(PROMPT, max_tokens=3) == found.text
+    assert not caplog.records
+
+
+def test_scoring_beyond_the_trained_length_is_warned_of_once(tmp_path, caplog):
+    save_random_model(tiny.llama(max_position_embeddings=16), tmp_path)
+    model = tolka.load(tmp_path)
+    model.score("t5 " * 16)
+    assert not caplog.records
+    model.score(["t5 " * 17, "t5 " * 30])
+    [record] = caplog.records
+    assert "made for 16" in record.message
 
 
 def test_empty_inputs(generator):

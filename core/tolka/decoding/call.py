@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from tolka.checkpoint import Checkpoint
 from tolka.checks import Batch, Tokens, checked, is_list, is_list_of
 from tolka.decoding.alternatives import check_alternatives
 from tolka.decoding.options import SearchOptions
@@ -128,7 +129,7 @@ class Call:
     ) -> Request:
         if not prompt:
             raise ValueError("One input has no decoder start token: a prompt needs at least one")
-        _warn_beyond_context(self.engine, len(self._static) + len(prompt) + len(forced))
+        warn_beyond_context(self.engine, len(self._static) + len(prompt) + len(forced))
         return Request(
             [*self._static, *prompt],
             self.options,
@@ -215,12 +216,18 @@ class Call:
         return biases
 
 
-def _warn_beyond_context(engine: Engine, length: int) -> None:
-    """Rotary positions have no table to run out of, so nothing else would notice."""
-    config = engine.checkpoint.config
+def trained_length(checkpoint: Checkpoint) -> int | None:
+    """The context that the model's files state. A multimodal one's is in `text_config`."""
+    config, key = checkpoint.config, "max_position_embeddings"
     text = section if isinstance(section := config.get("text_config"), Mapping) else config
-    trained = text.get("max_position_embeddings")
-    if isinstance(trained, int) and 0 < trained < length and engine not in _warned:
+    stated = text.get(key, config.get(key))
+    return stated if type(stated) is int and stated > 0 else None
+
+
+def warn_beyond_context(engine: Engine, length: int) -> None:
+    """Rotary positions have no table to run out of, so nothing else would notice."""
+    trained = trained_length(engine.checkpoint)
+    if trained and trained < length and engine not in _warned:
         _warned.add(engine)
         message = "A prompt has %d tokens, but '%s' was made for %d. Its output may be nonsense."
         logging.getLogger("tolka").warning(message, length, engine.checkpoint.files.label, trained)
