@@ -65,10 +65,8 @@ class Gate:
         headers = Headers(scope=scope)
         if (length := headers.get("content-length", "")).isdecimal() and int(length) > most_bytes:
             return _too_large(most_bytes)
-        active, most = (
-            self._active[True] if is_known else self._active.total(),
-            self._limits.requests,
-        )
+        active = self._active[True] if is_known else self._active.total()
+        most = self._limits.requests
         if scope["method"] == "POST" and active >= most:
             message = f"The server is at its limit of {most} requests. Try again shortly."
             return ApiError(429, message, code="rate_limit_exceeded", headers={"retry-after": "1"})

@@ -142,10 +142,8 @@ class _Session:
         self._wait(_send(self._socket, event))
 
     def _wait(self, step: Coroutine[Any, Any, T]) -> T:
-        future, seconds = (
-            asyncio.run_coroutine_threadsafe(step, self._loop),
-            self._limits.body_seconds,
-        )
+        future = asyncio.run_coroutine_threadsafe(step, self._loop)
+        seconds = self._limits.body_seconds
         try:
             return future.result(seconds)
         except TimeoutError:

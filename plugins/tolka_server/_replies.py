@@ -79,9 +79,8 @@ def _invalid(error: RequestValidationError) -> ApiError:
         loc = problem["loc"]
         mismatch = next((size for size in range(len(loc)) if loc[:size] in mismatched), None)
         if mismatch is None:
-            return len(_path(loc, error.body, problem["type"] == "missing")), not problem[
-                "type"
-            ].endswith("_type")
+            kind = problem["type"]
+            return len(_path(loc, error.body, kind == "missing")), not kind.endswith("_type")
         return len(_path(loc[:mismatch], error.body)), loc[-1] == "type"
 
     mismatched = {each["loc"][:-1] for each in error.errors() if each["loc"][-1] == "type"}

@@ -63,6 +63,10 @@ class WhisperTokens:
         # A smaller model often inherits a list with ids that it cannot produce anyway.
         return [i for i in ids if 0 <= i < len(self.vocabulary)]
 
+    @property
+    def language_codes(self) -> list[str]:
+        return [token.strip("<|>") for token in self.vocabulary.to_tokens(self.languages)]
+
     def alignment_heads(self) -> list[tuple[int, int]]:
         """The (layer, head) pairs that follow the sound; by default, the upper half's heads."""
         existing = [[i, head] for i, count in enumerate(self._head_counts) for head in range(count)]

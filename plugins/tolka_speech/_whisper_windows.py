@@ -86,7 +86,6 @@ class WhisperRecognizer(Recognizer):
         assert positions
         self._model, self._special, self._options = model, special, options
         self._frames, self._positions = 2 * spec.audio.position_count, positions
-        self._names = [t.strip("<|>") for t in special.vocabulary.to_tokens(special.languages)]
         self._context: list[int] = []
         self._context_language: str | None = None
         self._is_settled = self._has_warned = options.language is not None
@@ -205,7 +204,7 @@ class WhisperRecognizer(Recognizer):
         """Whisper would translate such speech without a sign."""
         assert result._language_logits is not None
         shares = softmax(result._language_logits)
-        heard = self._names[shares.argmax()]
+        heard = self._special.language_codes[shares.argmax()]
         is_telling = window.clip.speech_seconds >= _TELLING_SECONDS
         if heard != window.language and shares.max() >= _SURE and is_telling:
             self._has_warned = True

@@ -50,10 +50,7 @@ class WhisperTranscriber(Transcriber):
 
     @property
     def languages(self) -> list[str]:
-        special = self._special
-        if not special.is_multilingual:
-            return ["en"]
-        return [token.strip("<|>") for token in special.vocabulary.to_tokens(special.languages)]
+        return self._special.language_codes if self._special.is_multilingual else ["en"]
 
     @checked
     def transcribe(

@@ -185,9 +185,8 @@ class TextEncoder(TextModel[Model]):
             query = prompt + query if settings.chat_variables is None else query
             pairs = ((query, (document_prompt or "") + document) for document in documents)
             logits = self._logits(pairs, self._inputs(prompt, **limits))
-            scores = (softmax(logits) if logits.shape[1] == 2 else settings.relevance(logits))[
-                :, -1
-            ]
+            activation = softmax if logits.shape[1] == 2 else settings.relevance
+            scores = activation(logits)[:, -1]
         else:
             if query_prompt is None:
                 query_prompt = self._own_prompt("query")
