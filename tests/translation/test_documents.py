@@ -155,6 +155,12 @@ def test_real_model_with_its_task_in_the_text_and_other_tasks(t5):
     assert t5.translate(text, text_prefix="summarize: ") == t5.generate(f"summarize: {text}")
 
 
+def test_a_document_takes_its_language_from_the_text_prefix(translator):
+    page, task = '<html lang="en"><p>The house.</p></html>', "translate English to German: "
+    found = translator.translate(page, format="html", text_prefix=task, max_tokens=4)
+    assert found.startswith('<html lang="de">')
+
+
 def test_command_line(translator, translator_folder, tmp_path):
     def run(*words, status=0, **arguments):
         flags = ["--from", "en", "--to", "de", "--max-tokens", "4", "--compute-type", "float32"]

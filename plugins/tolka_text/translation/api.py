@@ -119,7 +119,7 @@ class Translating(ABC):
             lines.extend((s.line, _candidate("", t)) for s, t in zip(segments, best, strict=True))
             return [each.inline for each in best]
 
-        language = self._route(source, target).target
+        language = self._route(source, target, **options).target
         language = language_code(language) if language else None
         return _whole(translate_document(text, format, translate, language=language), lines)
 
