@@ -81,7 +81,7 @@ def embed(
     loaded = _load(model, tokenizer, model_options)
     # Bad options should not wait for the first line of input.
     width = loaded.embed([], **options).shape[1]
-    settings = _settings(model, tokenizer, model_options) | options
+    settings = models.resume_settings(model, tokenizer, model_options) | options
     if output_path and suffix == ".npy":
         from tolka_cli.arrays import write_array
 
@@ -157,7 +157,8 @@ def classify(
     def outputs(first: int, *columns: list[str]) -> list[str]:
         return list(map(line, loaded.classify(*columns, **options)))
 
-    settings = _settings(model, tokenizer, model_options) | options | {"json": as_json}
+    settings = models.resume_settings(model, tokenizer, model_options) | options
+    settings["json"] = as_json
     map_lines(naming_the_line(outputs), readers, output_path, resume=resume, settings=settings)
 
 
@@ -267,7 +268,8 @@ def answer(
     def outputs(first: int, lines: list[str]) -> list[str]:
         return list(map(line, loaded.answer(lines, context, **options)))
 
-    settings = _settings(model, tokenizer, model_options) | options | {"json": as_json}
+    settings = models.resume_settings(model, tokenizer, model_options) | options
+    settings["json"] = as_json
     settings["context"] = hashlib.sha256(context.encode()).hexdigest()
     map_lines(naming_the_line(outputs), [reader], output_path, resume=resume, settings=settings)
 
@@ -279,10 +281,6 @@ def _load(name: str, tokenizer: str | None, options: Mapping[str, Any]) -> Any:
     if not isinstance(model, TextEncoder):
         raise models.wrong_kind(name, "is not made for embeddings or classification")
     return model
-
-
-def _settings(name: str, tokenizer: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    return {"model": name, "tokenizer": tokenizer, "compute_type": options["compute_type"]}
 
 
 def _field(text: str) -> str:

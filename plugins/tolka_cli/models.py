@@ -28,6 +28,11 @@ def load_token_model(name: str, options: Mapping[str, Any]) -> Any:
     return (Translator if checkpoint.spec.encoder else Generator)(checkpoint, **options)
 
 
+def resume_settings(name: str, tokenizer: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides a model's output, and so must be the same for `--resume`."""
+    return {"model": name, "tokenizer": tokenizer, "compute_type": options["compute_type"]}
+
+
 def wrong_kind(name: str, problem: str) -> ValueError:
     return ValueError(f"The model '{name}' {problem}. `tolka --help` lists the other commands.")
 

@@ -77,8 +77,8 @@ def score(
         tokens = (list(map(split_tokens, column)) for column in columns)
         return loaded.score_batch(*tokens, max_input_length=0, **batching)
 
-    settings = {"model": model, "compute_type": model_options["compute_type"], **languages}
-    settings |= {"tokenizer": tokenizer, "tokenized": tokenized, "tokens": with_tokens_score}
+    settings = models.resume_settings(model, tokenizer, model_options) | languages
+    settings |= {"tokenized": tokenized, "tokens": with_tokens_score}
     map_lines(naming_the_line(outputs), readers, output_path, resume=resume, settings=settings)
     if perplexity:
         if not count:

@@ -131,9 +131,8 @@ def translate(
             [translation] = _transform(build, loading, ray, 1)([(document,)])
             write(translation)
         return
-    settings = {"model": model, "compute_type": model_options["compute_type"]}
-    settings |= {"tokenizer": tokenizer, "tokenized": tokenized, "with_score": with_score}
-    settings |= languages | options
+    settings = models.resume_settings(model, tokenizer, model_options) | languages | options
+    settings |= {"tokenized": tokenized, "with_score": with_score}
     load = partial(_line_translator, tokenized, with_score, given)
     transform = _transform(load, loading, ray, ray_workers)
     stream_lines(transform, readers, output_path, resume=resume, settings=settings)
