@@ -32,7 +32,8 @@ def shortlist_files(
 ) -> dict[str, bytes]:
     """`vmap.txt`, if the model has a shortlist and no such file of its own."""
     settings = decoder_settings(files, model)
-    given: list[Any] = settings.get("shortlist", [])
+    # Bergamot's `false` after the path only turns off the checksum.
+    given = [value for value in settings.get("shortlist", []) if not isinstance(value, bool)]
     path, first, best, threshold = (given + _DEFAULTS[len(given) :])[:4]
     names = [recorded(files, path)] if path else named(files, r"^lex\.(.*\.)?s2t(\.bin)?")
     names = [name for name in names if ".bin" in name] or names
@@ -48,9 +49,15 @@ def shortlist_files(
     else:
         try:
             first, best, threshold = int(first), int(best), float(threshold)
+            if min(first, best) < 0:
+                raise ValueError
         except (TypeError, ValueError, OverflowError):
             raise settings.invalid("shortlist", "is not a path and up to three numbers") from None
         rows = _text(files, name, source, target, best, threshold)
+    # The model would be left with little more than its first tokens.
+    if not any(ids for word, ids in rows.items() if word != source.find(source.unk)):
+        _log.warning("'%s' has no shortlist: %s translates none of its tokens", files.label, name)
+        return {}
     return {"vmap.txt": _vocabulary_map(first, rows, source, target)}
 
 

@@ -199,6 +199,24 @@ def test_files_that_are_cut_short(firefox, name, kept, zipped):
         read_checkpoint(firefox)
 
 
+@pytest.mark.parametrize("lines", ["", "Haus house 0.9\n"])
+def test_a_shortlist_without_the_models_tokens_is_left_out(firefox, lines, caplog):
+    (firefox / "lex.50.50.ende.s2t.bin").unlink()
+    (firefox / "lex.s2t").write_text(lines)
+    assert vocabulary_map(read_checkpoint(firefox)) is None
+    assert "lex.s2t translates none of its tokens" in caplog.text
+
+
+def test_the_counts_of_a_text_shortlist(firefox):
+    (firefox / "table").write_text("w10 w3 0.2\n")
+    config = "vocabs: [vocab.ende.yml]\nshortlist: [table, {}]"
+    (firefox / "decoder.yml").write_text(config.format("false"))
+    assert candidates(firefox, []) == set(range(len(TOKENS)))
+    (firefox / "decoder.yml").write_text(config.format("3, -1"))
+    with pytest.raises(ModelError, match="up to three numbers"):
+        read_checkpoint(firefox)
+
+
 def test_a_shortlist_of_another_model(firefox):
     (firefox / "lex.50.50.ende.s2t.bin").write_bytes(binary_shortlist(3, {5: [len(TOKENS)]}))
     with pytest.raises(ModelError, match="larger vocabularies"):
