@@ -27,6 +27,7 @@ from tolka_speech._silero_reader import GGML_START
 
 FFT = 256
 _WIDTH = 128
+_MOST_AXES = 4
 ENCODER = AudioEncoder(
     FFT // 2 + 1,
     _WIDTH,
@@ -91,7 +92,9 @@ def read_file(files: ModelFiles) -> Checkpoint:
     read = readers.get(os.path.splitext(files.chosen)[1], _read_ggml)
     family = registry().families[SileroFamily.name].get()
     assert isinstance(family, SileroFamily)
-    return family.checkpoint(files, read(files, files.chosen))
+    if not (tensors := read(files, files.chosen)):
+        raise files.damaged(files.chosen, "it holds no weights")
+    return family.checkpoint(files, tensors)
 
 
 class SileroVADConverter(Converter):
@@ -117,6 +120,8 @@ def _read_ggml(files: ModelFiles, name: str) -> dict[str, Weight]:
     try:
         while at < len(data):
             rank, length, kind = struct.unpack_from("<3I", data, at)
+            if rank > _MOST_AXES:
+                raise ValueError
             shape = struct.unpack_from(f"<{rank}I", data, at + 12)[::-1]
             at += 12 + 4 * rank + length
             values = np.frombuffer(data, ("<f4", "<f2")[kind], math.prod(shape), at)
@@ -138,10 +143,16 @@ def _read_onnx(files: ModelFiles, name: str) -> dict[str, Weight]:
     from google.protobuf.message import DecodeError
 
     try:
-        tensors = onnx.load_from_string(files.read(name)).graph.initializer
+        graph = onnx.load_from_string(files.read(name)).graph
     except DecodeError:
         raise files.damaged(name, "it is not an ONNX model") from None
-    if not tensors:
+    if graph.node and not graph.initializer:
         raise ModelError(f"'{name}' holds models for two rates. Take silero_vad_16k_op15.onnx.")
-    weights = (t for t in tensors if t.name.startswith("model."))
-    return {t.name: constant(t.name, onnx.numpy_helper.to_array(t)) for t in weights}
+    try:
+        weights = [t for t in graph.initializer if t.name.startswith("model.")]
+        # onnx would read those from the working directory.
+        if any(t.data_location == t.EXTERNAL for t in weights):
+            raise files.damaged(name, "its weights lie in another file")
+        return {t.name: constant(t.name, onnx.numpy_helper.to_array(t)) for t in weights}
+    except (ValueError, TypeError, KeyError):
+        raise files.damaged(name, "a tensor is cut short or malformed") from None

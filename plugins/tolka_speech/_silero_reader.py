@@ -6,6 +6,7 @@ from tolka.checkpoint import Checkpoint, Reader
 from tolka.files import ModelFiles
 
 GGML_START = b"lmgg\x0a\0\0\0silero-16k"
+_ENDINGS = (".onnx", ".safetensors", ".bin")
 
 
 class SileroReader(Reader):
@@ -20,7 +21,8 @@ class SileroReader(Reader):
         return (
             start.startswith(GGML_START)
             or any(mark in start for mark in marks)
-            or ("silero" in files.chosen.lower() and files.chosen.endswith(".onnx"))
+            # A name is enough, so that a damaged file gets an error that says so.
+            or ("silero" in files.chosen.lower() and files.chosen.endswith(_ENDINGS))
         )
 
     def read(self, files: ModelFiles) -> Checkpoint:

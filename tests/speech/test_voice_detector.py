@@ -1,5 +1,7 @@
 """Silero VAD, and how a stream is cut into stretches and windows."""
 
+import struct
+
 import ctranslate2
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from tolka.errors import ModelError
 from tolka_speech import _transcriber
 from tolka_speech._clips import CHUNK, Listener, windows
 from tolka_speech._detectors import SoundDetector
+from tolka_speech._silero_reader import GGML_START
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +70,40 @@ def test_bad_input(published, tmp_path):
     (cut := tmp_path / "cut.bin").write_bytes(_transcriber._packaged_vad().read_bytes()[:9999])
     with pytest.raises(ModelError, match="cut short"):
         tolka.models.SileroVAD(cut)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("silero_vad.safetensors", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("ggml-silero.bin", b"<!DOCTYPE html>", "not Silero VAD"),
+        ("a.bin", GGML_START + bytes(30), "no weights"),
+        # The product of so many sizes would take minutes.
+        ("a.bin", GGML_START + bytes(88) + struct.pack("<3I", 2**19, 0, 0) + b"z" * 2**21, "malf"),
+    ],
+    ids=["pointer", "page", "header", "rank"],
+)
+def test_damaged_files(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ModelError, match=message):
+        read_checkpoint(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"data_type": 1, "dims": [2], "raw_data": b"1"}, "malformed"),
+        ({"data_type": 0}, "malformed"),
+        ({"data_type": 99}, "malformed"),
+        ({"data_type": 1, "data_location": 1}, "another file"),
+    ],
+)
+def test_damaged_onnx_tensors(fields, message, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    graph = onnx.GraphProto(initializer=[onnx.TensorProto(name="model.a", **fields)])
+    (path := tmp_path / "silero.onnx").write_bytes(onnx.ModelProto(graph=graph).SerializeToString())
+    with pytest.raises(ModelError, match=message):
+        read_checkpoint(path)
 
 
 def test_weights_from_a_file_or_from_nowhere(published, tmp_path, monkeypatch, caplog):
