@@ -1,7 +1,9 @@
 """A tiny sound model in every format, as the contents of its files."""
 
+import gzip
 import json
 import shutil
+import struct
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -23,12 +25,15 @@ from converters.frameworks import (
     test_opennmt_tf,
     test_torch_files,
 )
+from converters.frameworks import test_marian_students as students
 from converters.native.test_quantization import save_awq
 from converters.native.tools import convert
 from tolka.testing import save_random_model
+from tolka_speech._silero_reader import GGML_START
 
 _SMALL = {"vocab_size": 30, "hidden_size": 12, "intermediate_size": 8, "num_hidden_layers": 1}
 _TASK = {"task": "multilingual_translation", "lang_pairs": "en-de", "langs": ["en", "de"]}
+_LEXICON = b"w10 w3 0.2\nw11 w3 0.5\nw12 w3 0.3\nw13 w4 0.01\nw14 NULL 0.9\nw9 w5 1e-1\n"
 
 
 def _huggingface(folder):
@@ -116,6 +121,43 @@ def _eole(folder):
     _save_shards(folder, "model", tensors, "layers.1.")
 
 
+def _student(folder, shortlist, content):
+    tensors = test_marian.arrays(len(students.TOKENS), test_marian.SETTINGS | students.STUDENT)
+    (folder / "m.bin").write_bytes(students.binary(tensors, students.BERGAMOT_INT8))
+    (folder / "vocab.txt").write_text("\n".join(students.TOKENS) + "\n")
+    (folder / shortlist).write_bytes(content)
+    settings = f"models: [m.bin]\nvocabs: [vocab.txt]\nshortlist: [{shortlist}, 3, 2, 0.1]\n"
+    (folder / "config.yml").write_text(settings)
+
+
+def _silero_tensors():
+    """The smallest come first, so that the start of a file holds several headers."""
+    shapes = {"final_conv.bias": (1,), "final_conv.weight": (1, 128, 1)}
+    shapes["stft_conv.weight"] = (258, 1, 256)
+    for n, (inputs, outputs) in enumerate([(129, 128), (128, 64), (64, 64), (64, 128)], 1):
+        shapes |= {f"conv{n}.weight": (outputs, inputs, 3), f"conv{n}.bias": (outputs,)}
+    for side in ("ih", "hh"):
+        shapes |= {f"lstm_cell.weight_{side}": (512, 128), f"lstm_cell.bias_{side}": (512,)}
+    tensors = {name: np.full(shape, 0.01, "<f2") for name, shape in shapes.items()}
+    return dict(sorted(tensors.items(), key=lambda item: item[1].size))
+
+
+def _silero_ggml(folder):
+    parts = [GGML_START, bytes(88)]
+    for name, values in _silero_tensors().items():
+        sizes = values.ndim, len(name), 1, *values.shape[::-1]
+        parts += [struct.pack(f"<{len(sizes)}I", *sizes), name.encode(), values.tobytes()]
+    (folder / "silero.bin").write_bytes(b"".join(parts))
+
+
+def _silero_onnx(folder):
+    import onnx
+
+    tensors = [onnx.numpy_helper.from_array(t, f"model.{n}") for n, t in _silero_tensors().items()]
+    model = onnx.ModelProto(graph=onnx.GraphProto(initializer=tensors))
+    (folder / "silero.onnx").write_bytes(model.SerializeToString())
+
+
 _WRITERS = {
     "huggingface": _huggingface,
     "sharded": _sharded,
@@ -135,8 +177,13 @@ _WRITERS = {
     "fairseq": lambda folder: test_fairseq.save(folder, test_fairseq.port("Bart"), "Bart", **_TASK),
     "marian": test_marian.save,
     "openai-gpt2": test_openai_gpt2.save,
+    "student": lambda f: _student(f, "lex.bin", students.binary_shortlist(3, {5: [20, 21]})),
+    "student-text": lambda folder: _student(folder, "lex.s2t", _LEXICON),
+    "student-gzip": lambda folder: _student(folder, "lex.gz", gzip.compress(_LEXICON, mtime=0)),
+    "silero": lambda f: safetensors.numpy.save_file(_silero_tensors(), f / "silero.safetensors"),
+    "silero-ggml": _silero_ggml,
+    "silero-onnx": _silero_onnx,
 }
-FORMATS = tuple(_WRITERS)
 
 
 @cache

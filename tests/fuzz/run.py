@@ -16,13 +16,16 @@ from pathlib import Path
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-with atheris.instrument_imports(include=["tolka_converters"], enable_loader_override=False):
+with atheris.instrument_imports(
+    include=["tolka_converters", "tolka_speech._silero"], enable_loader_override=False
+):
     import pkgutil
 
     import tolka_converters
 
     for module in pkgutil.walk_packages(tolka_converters.__path__, "tolka_converters."):
         __import__(module.name)
+    __import__("tolka_speech._silero")
 
 from fuzz.targets import AWKWARD, TARGETS, runs_or_is_refused
 

@@ -9,7 +9,8 @@ import pickle
 import sys
 import zipfile
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,13 @@ import torch
 import yaml
 
 from fuzz.models import sound_files
+from tolka.decoding.vocabulary_map import vocabulary_map
 from tolka.engine import Engine, Placement, read_checkpoint
 from tolka.errors import ModelError, NumericalError
+from tolka.files import ModelFiles
 from tolka.testing import step_by_step_logits
+from tolka_speech._silero_reader import SileroReader
+from tolka_speech.silero_vad import _Stream
 
 IDS = [5, 9, 4]
 AWKWARD = (
@@ -49,7 +54,12 @@ def memory_cap(extra_bytes=512 << 20):
 
 def load(model):
     """`model` is a folder, or the contents of its files."""
-    found = read_checkpoint(model) if isinstance(model, Path) else read_checkpoint("fuzzed", model)
+    if isinstance(model, Path):
+        found = read_checkpoint(model)
+    elif (name := next(iter(model), "")).startswith("silero."):
+        found = SileroReader().read(ModelFiles("fuzzed", contents=model, chosen=name))
+    else:
+        found = read_checkpoint("fuzzed", model)
     return Engine(found, Placement(intra_threads=1))
 
 
@@ -66,6 +76,9 @@ def runs_or_is_refused(files):
         except ModelError:
             return
         try:
+            vocabulary_map(engine.checkpoint)
+            if "audio.speech" in engine.programs:
+                engine.call(partial(_Stream(0).run, np.ones((2, 512), np.float32)))
             # A sound model may have fewer tokens or positions than the input.
             with contextlib.suppress(NumericalError, ValueError):
                 if "decoder" in engine.programs:
@@ -86,7 +99,10 @@ def _repacked(archive, member, content):
 
 @dataclass(frozen=True)
 class Target:
-    """A file of a model. With `part`, its header or a member, with lengths and CRCs put right."""
+    """A file of a model. With `part`, its header or a member, with lengths and CRCs put right.
+
+    A number as `part` is that many bytes at its start, where changes hit more than weights.
+    """
 
     format: str
     file: str
@@ -102,6 +118,8 @@ class Target:
             return whole[8 : 8 + int.from_bytes(whole[:8], "little")].rstrip()
         if not self.part:
             return whole
+        if self.part.isdecimal():
+            return whole[: int(self.part)]
         with zipfile.ZipFile(io.BytesIO(whole)) as archive:
             return archive.read(next(n for n in archive.namelist() if n.endswith(self.part)))
 
@@ -111,6 +129,8 @@ class Target:
         if self.part == "header":
             data = whole[8 + int.from_bytes(whole[:8], "little") :]
             content = len(content).to_bytes(8, "little") + content + data
+        elif self.part.isdecimal():
+            content += whole[int(self.part) :]
         elif self.part:
             content = _repacked(whole, self.part, content)
         return files | {self.file: content}
@@ -120,7 +140,7 @@ class Target:
         """The functions from bytes to values and back."""
         if self.file.endswith(".json") or self.part == "header":
             return json.loads, lambda value: json.dumps(value).encode()
-        if self.file.endswith((".yaml", "decoder.yml")):
+        if self.file.endswith((".yaml", "decoder.yml", "config.yml")):
             return yaml.safe_load, lambda value: yaml.dump(value, Dumper=yaml.CSafeDumper).encode()
         if self.part.endswith(".yml.npy"):
             return lambda data: yaml.safe_load(np.load(io.BytesIO(data)).tobytes()[:-1]), _as_npy
@@ -213,5 +233,14 @@ TARGETS = [
         "openai-gpt2 model.index",
         "openai-gpt2 hparams.json",
         "openai-gpt2 encoder.json",
+        "student m.bin",
+        "student m.bin 6000",
+        "student lex.bin",
+        "student-text lex.s2t",
+        "student-text config.yml",
+        "student-gzip lex.gz",
+        "silero silero.safetensors header",
+        "silero-ggml silero.bin 512",
+        *["silero-onnx silero.onnx 256"] * bool(find_spec("onnx")),
     )
 ]

@@ -12,6 +12,7 @@ LISTS = [
     ("opennmt-tf", "vocab.txt"),
     ("fairseq", "dict.de.txt"),
     ("marian", "opus.vocab.yml"),
+    ("student-text", "lex.s2t"),
 ]
 SETTINGS = [
     ("huggingface", "config.json"),
@@ -33,7 +34,8 @@ EDITS = {
 
 def read(files):
     checkpoint = read_checkpoint("edited", files)
-    return checkpoint.spec, list(checkpoint.vocabulary.tokens), checkpoint.vocabulary.eos
+    shortlist = checkpoint.files.has("vmap.txt") and checkpoint.files.read("vmap.txt")
+    return checkpoint.spec, list(checkpoint.vocabulary.tokens), checkpoint.vocabulary.eos, shortlist
 
 
 @pytest.mark.parametrize("edit", EDITS)
