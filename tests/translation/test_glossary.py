@@ -1,6 +1,9 @@
+import random
+import re
+
 import pytest
 
-from tolka_text.translation.glossary import read_glossary
+from tolka_text.translation.glossary import as_glossary, read_glossary
 from translation.scripted import Scripted, by_word, careless
 
 TERMS = {"shopping cart": "Warenkorb", "Sky, Inc": "", "fee": "Gebühr"}
@@ -29,6 +32,19 @@ def test_terms(text, expected):
     }
     model = by_word(the="der", apple="Apfel", Apple="Apfel")
     assert model.translate(text, glossary=glossary) == expected
+
+
+@pytest.mark.parametrize(
+    ("terms", "text", "expected"),
+    [
+        ({"App Store": "", "app": "A", "store": "S"}, "app store", [(0, 3, "A"), (4, 9, "S")]),
+        ({"App Store": "", "ap": "A"}, "app store", []),
+        ({"user’s guide": "H"}, "user's guide", [(0, 12, "H")]),
+        ({"Bob's e-mail": None}, "Bob’s e\u2011mail", [(0, 12, "Bob’s e\u2011mail")]),
+    ],
+)
+def test_near_matches(terms, text, expected):
+    assert list(as_glossary(terms).find(text)) == expected
 
 
 def test_the_model_sees_the_translation_and_may_inflect_it():
@@ -77,6 +93,31 @@ def test_bad_files(data, message, tmp_path):
     (tmp_path / "terms.csv").write_bytes(data)
     with pytest.raises(ValueError, match=message):
         read_glossary(tmp_path / "terms.csv")
+
+
+def test_commas_part_nothing_in_a_tsv_file(tmp_path):
+    (path := tmp_path / "terms.TSV").write_text("Sky, Inc\nAcme, Ltd\nfee\tPreis\n")
+    assert read_glossary(path) == {"Sky, Inc": "", "Acme, Ltd": "", "fee": "Preis"}
+
+
+def test_a_file_without_terms_gets_a_warning(tmp_path, caplog):
+    (path := tmp_path / "terms.csv").write_text("English,German\n")
+    assert read_glossary(path) == {}
+    assert "no terms" in caplog.text
+
+
+def test_any_file_gives_terms_that_are_found_or_names_a_line(tmp_path):
+    parts = [*',;\t"\n\r\0 \\(İß語’\ufeff', "\n", "sep=", "en", "de", "fee", "Fee", "a b"]
+    for seed in range(200):
+        text = "".join(random.Random(seed).choices(parts, k=seed % 12))
+        (path := tmp_path / f"{seed}.csv").write_bytes(text.encode())
+        try:
+            terms = read_glossary(path)
+        except ValueError as error:
+            assert re.match(r"Line \d+ of the glossary", str(error)), seed  # noqa: PT017
+            continue
+        for term in terms:
+            assert [found[:2] for found in as_glossary(terms).find(term)] == [(0, len(term))], seed
 
 
 @pytest.mark.parametrize("glossary", [["a"], {"": "b"}, {"a": 1}])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import logging
 import os
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,8 @@ from tolka_text.translation.runs import LETTER
 
 Terms = Mapping[str, str | None]
 
+_log = logging.getLogger("tolka")
+_EDGE = regex.compile(rf"(?:(?<!{LETTER})|(?!{LETTER}))")
 _HEADINGS = regex.compile(r"(?i)(source|target|original)([ _](term|text))?|terms?|translations?")
 
 
@@ -23,22 +26,29 @@ class Glossary:
     """A term matches whole words. One in lower case also matches with capitals."""
 
     def __init__(self, terms: tuple[tuple[str, str | None], ...]) -> None:
-        self._targets = {_tidied(term): _tidied(target or "") for term, target in terms}
-        self._pattern = regex.compile(
-            rf"(?:(?<!{LETTER})|(?!{LETTER}))(?i:\L<terms>)(?:(?!{LETTER})|(?<!{LETTER}))",
-            terms=list(self._targets),
-        )
+        self._targets = {_plain(_tidied(term)): _tidied(target or "") for term, target in terms}
+        edge = _EDGE.pattern
+        self._pattern = regex.compile(rf"{edge}(?i:\L<terms>){edge}", terms=list(self._targets))
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
         """The range of each term, and what it becomes."""
-        for match in self._pattern.finditer(text.replace("\xa0", " ")):
-            found = match[0]
-            if (target := self._targets.get(found)) is None:
-                if (target := self._targets.get(found.lower())) is None:
-                    continue
-                if found[0].isupper() and target.islower():
-                    target = target.upper() if found.isupper() else target[0].upper() + target[1:]
-            yield *match.span(), target or text[match.start() : match.end()]
+        plain, at = _plain(text), 0
+        while match := self._pattern.search(plain, at):
+            start, at = match.start(), match.start() + 1
+            # A longer term with other capitals must not hide a shorter one.
+            for end in range(match.end(), start, -1):
+                if _EDGE.match(plain, end) and (new := self._target(plain[start:end])) is not None:
+                    yield start, end, new or text[start:end]
+                    at = end
+                    break
+
+    def _target(self, found: str) -> str | None:
+        if found in self._targets:
+            return self._targets[found]
+        target = self._targets.get(found.lower())
+        if target and found[0].isupper() and target.islower():
+            return target.upper() if found.isupper() else target[0].upper() + target[1:]
+        return target
 
 
 def as_glossary(given: Terms | str | os.PathLike[str] | None) -> Glossary | None:
@@ -61,11 +71,12 @@ def read_glossary(path: str | os.PathLike[str]) -> dict[str, str]:
     """Two columns, as a spreadsheet saves them. An empty second one keeps the term."""
     name = f"the glossary '{os.fspath(path)}'"
     with open(path, "rb") as file:
-        batches = line_batches(file, name, None, "Save it as UTF-8.")
+        batches = line_batches(file, name, None, "Save it as CSV in UTF-8.")
         lines = [f"{line}\n" for batch in batches for line in batch]
     # The right delimiter parts the most rows. Excel's depends on the country.
     bare = [regex.sub('"[^"]*"', "", line) for line in lines]
-    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in bare))
+    marks = "\t" if os.fspath(path).lower().endswith(".tsv") else "\t;,"
+    delimiter = max(marks, key=lambda mark: sum(mark in line for line in bare))
     rows = _rows(lines, delimiter, name)
     rows = [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("sep=")]
     used = {column for _, cells in rows for column, cell in enumerate(cells) if cell}
@@ -84,6 +95,8 @@ def read_glossary(path: str | os.PathLike[str]) -> dict[str, str]:
             )
         if terms.setdefault(term, target) != target:
             raise ValueError(f"Line {line} of {name} gives '{term}' a second translation.")
+    if not terms:
+        _log.warning("There are no terms in %s.", name)
     return terms
 
 
@@ -102,3 +115,8 @@ def _is_heading(cells: list[str]) -> bool:
 
 def _tidied(term: str) -> str:
     return " ".join(unicodedata.normalize("NFC", term).split())
+
+
+def _plain(text: str) -> str:
+    """Of the same length, without the characters that word processors put in as one types."""
+    return text.replace("\xa0", " ").replace("’", "'").replace("\u2011", "-")
