@@ -196,6 +196,12 @@ def test_decoding():
     )
     assert decode_document(b"<meta charset=iso-8859-1>\x80", "html") == "<meta charset=UTF-8>€"
     assert decode_document("é\r\n".encode("utf-16"), "srt") == "é\r\n"
+    page = '<?xml version="1.0" encoding="{0}"?><meta charset={0}><meta content="a; charset={0}">ł'
+    assert decode_document(page.format("latin2").encode("latin2"), "html") == page.format("UTF-8")
+    quoting = catalogue + '\nmsgid "Content-Type: a; charset=latin1"\nmsgstr ""'
+    assert decode_document(quoting.encode(), "po") == quoting
+    with pytest.raises(ValueError, match="'undefined', is unknown"):
+        decode_document(b"<meta charset=undefined>", "html")
     assert decode_document(b"\xe9", "text", "cp1252") == "é"
     with pytest.raises(ValueError, match="Line 2 is not UTF-8"):
         decode_document(b"a\n\xe9", "markdown")
@@ -211,6 +217,8 @@ def test_decoding():
         ("a", "vtt", "not WebVTT"),
         ('# a\nmsgid "a\nmsgstr ""', "po", "Line 2 starts no valid entry"),
         (">" * 500 + " a", "markdown", "Line 1 nests"),
+        ("a\nlone surrogate \ud800", "markdown", "Line 2 holds a lone"),
+        (f"&#{'1' * 5000};", "html", "line 1 on is broken"),
     ],
     ids=lambda value: value[:12],
 )
@@ -221,6 +229,43 @@ def test_errors(text, format, message):
 
 def test_deep_html():
     assert shout("<b>a" * 2000 + "</b>" * 2000, "html") == "<b>A" * 2000 + "</b>" * 2000
+
+
+@pytest.mark.parametrize(
+    ("format", "start", "run", "count"),
+    [
+        ("text", "a", "\r", 100_000),
+        ("srt", f"{TIMES}a", "\n", 30_000),
+        ("srt", f"{TIMES}a", "-", 200_000),
+        ("html", "a", "<a ", 50_000),
+        ("html", "a", "<b></i>", 10_000),
+    ],
+    ids=range(5),
+)
+def test_long_runs_take_no_quadratic_time(format, start, run, count):
+    text = f"{start}{run * count}b"
+    assert shout(text, format).lower() == text
+
+
+@pytest.mark.parametrize("arrow", ["->", "–>", "→", "-- >", "-"])
+def test_times_with_a_spoilt_arrow_are_no_prose(arrow):
+    assert asked(f"{TIMES}a\n\n{TIMES.replace('-->', arrow)}b", "srt") == [(3, "a"), (7, "b")]
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "line"),
+    [
+        (f"\nstay\n\n{TIMES}go", "srt", 2),
+        (f"{VTT}go\n\n00:10.000 -> 00:11.000\nstay", "vtt", 9),
+        (f"{VTT}go\n\nstay", "vtt", 9),
+        ('go\n<a href="stay>stay</a>', "html", 2),
+        ("go\n<!-- stay <p>stay", "html", 2),
+    ],
+)
+def test_text_that_damage_hides_gets_a_warning(text, format, line, caplog):
+    assert shout(text, format) == text.replace("go", "GO")
+    [message] = caplog.messages
+    assert message.startswith(f"Line {line} ")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

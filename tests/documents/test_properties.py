@@ -1,6 +1,7 @@
 """What holds for every document and every translator. Other parsers judge the structure."""
 
 import gettext
+import random
 import re
 import shutil
 import subprocess
@@ -12,8 +13,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from documents.samples import FORMATS, sample
-from documents.translators import each, hostile, shout
-from tolka_text.documents import translate_document
+from documents.translators import HOSTILE, each, hostile, shout
+from tolka_text.documents import decode_document, translate_document
 
 SEEDS = range(150)
 ROOT = Path(__file__).parents[2]
@@ -99,6 +100,29 @@ def test_damaged_documents_come_back_or_are_refused(format):
         else:
             assert same == text, seed
             translate_document(text, format, hostile(seed))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_stray_markup_loses_no_text(format):
+    for seed in SEEDS[:30]:
+        text, rng = sample(format, seed), random.Random(seed)
+        for stray in rng.choices([*HOSTILE, "\r", "\ufeff", "<![", "<?", "<a b='", "&#"], k=3):
+            at = rng.randrange(len(text))
+            text = text[:at] + stray + text[at:]
+        try:
+            result = translate_document(text, format, each(lambda s: s.replace("o", "ö")))
+        except ValueError as error:
+            assert re.match("Line |This is not |The HTML ", str(error)), seed  # noqa: PT017
+        else:
+            assert result.count("w") >= text.count("w"), seed
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_names_the_encoding(format, encoding):
+    text = sample(format, 1)
+    saved = decode_document(f"\ufeff{text}".encode(encoding), format)
+    assert shout(saved, format).removeprefix("\ufeff") == shout(text, format)
 
 
 @pytest.mark.parametrize("format", STRUCTURES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 from collections.abc import Callable, Sequence
 
 from tolka.plugin import registry
@@ -56,11 +57,11 @@ def decode_document(data: bytes, format: str, encoding: str | None = None) -> st
     remedy = "Save it as UTF-8, or name its encoding."
     try:
         text = data.decode(encoding)
-    except LookupError:
-        raise ValueError(f"The document's encoding, '{encoding}', is unknown. {remedy}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"Line {line} is not {encoding.upper()} text. {remedy}") from None
+    except (LookupError, UnicodeError):
+        raise ValueError(f"The document's encoding, '{encoding}', is unknown. {remedy}") from None
     if "\0" in text:
         raise ValueError(f"The document holds NUL, so it is not {encoding.upper()} text. {remedy}")
     return text if text.isascii() else _declare_utf8(text, kind)
@@ -93,7 +94,10 @@ def _find(name: str) -> DocumentFormat:
 
 
 def _declare_utf8(text: str, kind: DocumentFormat) -> str:
-    declared = kind.charset.search(text) if kind.charset else None
-    if declared is None or declared[1].lower() in ("utf-8", "utf8"):
-        return text
-    return f"{text[: declared.start(1)]}UTF-8{text[declared.end(1) :]}"
+    def corrected(declared: re.Match[str]) -> str:
+        if declared[1].lower() in ("utf-8", "utf8"):
+            return declared[0]
+        start, end = declared.span(1)
+        return f"{text[declared.start() : start]}UTF-8{text[end : declared.end()]}"
+
+    return kind.charset.sub(corrected, text) if kind.charset else text

@@ -13,7 +13,8 @@ from tolka_text.documents._prose import has_words, join, markup_of, outline, tid
 
 _log = logging.getLogger("tolka")
 
-LINE_END = r"(?:\r*\n|\r(?!\r*\n))"
+# Each careless conversion adds a CR. Without a bound, a long run of them takes quadratic time.
+LINE_END = r"(?:\r{0,4}\n|\r(?!\r{0,3}\n))"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Message:
         escapes = {old: new for syntax in syntaxes for old, new in syntax.escapes.items()}
         self._escapes = str.maketrans({**escapes, '"': '\\"', "\\": "\\\\"})
         self.source = text
+        self._closed = {tag(match).closes for match in re.finditer(TAG, text)}
         self._key = _ACCESS_KEY.search(text) if text.count(" ") < _LABEL_WORDS else None
         if self._key:
             text = text[: self._key.start()] + text[self._key.end() :]
@@ -87,9 +88,7 @@ class Message:
         if match["quoted"]:
             return Token(*match.span(), match[0][1])
         # Without an end tag, <file> is a placeholder.
-        if match["tag"] and (
-            (token := tag(match)).closes or f"</{token.opens}" in self.source.lower()
-        ):
+        if match["tag"] and ((token := tag(match)).closes or token.opens in self._closed):
             return token
         return kept(self._part, *match.span())
 

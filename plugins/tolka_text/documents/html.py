@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from html.parser import HTMLParser
@@ -56,7 +57,11 @@ class _Lexer(HTMLParser):
         self._lines = [0, *(end.end() for end in re.finditer("\n", text))]
         self.found: list[tuple[int, str, str, _Attributes]] = []
         self.feed(text)
-        self.close()
+        # Python's versions differ on markup without an end, and some take quadratic time.
+        if re.match("<[A-Za-z/!?]", self.rawdata):
+            self._note("unfinished")
+        else:
+            self.close()
 
     def _note(self, kind: str, name: str = "", attributes: _Attributes | None = None) -> None:
         line, column = self.getpos()
@@ -88,6 +93,11 @@ class Elements:
         self._document = document
         self.open: list[tuple[str, bool]] = []
         """Each one's name, and whether its text is translated."""
+        self._counts = Counter[str]()
+
+    def close_from(self, depth: int) -> None:
+        while len(self.open) > depth:
+            self._pop()
 
     @property
     def translates(self) -> bool:
@@ -97,7 +107,7 @@ class Elements:
         """The tokens of `text`, which lies at `offset`. Adds the prose of its attributes."""
         try:
             found = _Lexer(text).found
-        except AssertionError as error:
+        except (AssertionError, ValueError) as error:
             line = self._document.line(offset)
             raise ValueError(f"The HTML from line {line} on is broken: {error}.") from None
         ends = [start for start, *_ in found[1:]] + [len(text)]
@@ -106,13 +116,17 @@ class Elements:
             if kind == "text" and self.translates:
                 yield from self._text(source, span[0])
                 continue
+            if kind == "unfinished":
+                self._document.warn(span[0], "starts markup that never ends, so the rest stays")
+                yield Token(*span)
+                continue
             if kind == "end":
                 self._close(name)
             elif name:
                 self._open(name, dict(attributes))
                 self._attributes(name, source, span[0])
                 if kind == "empty":
-                    self.open.pop()
+                    self._pop()
             if name in _APART or (kind == "other" and not source.startswith("<!--")):
                 yield Token(*span)
             elif kind == "start":
@@ -133,17 +147,21 @@ class Elements:
 
     def _open(self, name: str, attributes: dict[str, str | None]) -> None:
         while self.open and name in _ENDED_BY.get(self.open[-1][0], ()):
-            self.open.pop()
+            self._pop()
         wish = (attributes.get("translate", "inherit") or "yes").lower()
         if name in _CODE or "notranslate" in (attributes.get("class") or "").split():
             wish = "no"
         self.open.append((name, {"yes": True, "no": False}.get(wish, self.translates)))
+        self._counts[name] += 1
+
+    def _pop(self) -> str:
+        name, _ = self.open.pop()
+        self._counts[name] -= 1
+        return name
 
     def _close(self, name: str) -> None:
-        for depth in reversed(range(len(self.open))):
-            if self.open[depth][0] == name:
-                del self.open[depth:]
-                return
+        while self._counts[name] and self._pop() != name:
+            pass
 
     def _attributes(self, name: str, source: str, offset: int) -> None:
         if not self.translates or name == "link":  # A style sheet's title is its identifier.
@@ -192,5 +210,8 @@ def _read(document: Document) -> None:
 FORMAT = DocumentFormat(
     (".html", ".htm", ".xhtml"),
     _read,
-    re.compile(r"""<meta\s(?:[^<>]*?[\s;])?charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE),
+    re.compile(
+        r"(?i)(?:<meta\s(?:[^<>]*?[\s;])?charset|\A\ufeff?<\?xml\s[^<>]*?encoding)"
+        r"""\s*=\s*["']?([\w-]+)"""
+    ),
 )

@@ -45,6 +45,9 @@ class _Reader:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._elements = Elements(document)
+        if half := re.search(r"[\ud800-\udfff]", document.text):
+            line = document.line(half.start())
+            raise ValueError(f"Line {line} holds a lone surrogate. Decode the text strictly.")
         # The parser's copy has the same offsets. It would find front matter anywhere.
         self._text = re.sub(r"\r(?!\n)", "\n", document.text.replace("\r\r\n", " \r\n"))
         if front := _FRONT_MATTER.match(self._text):
@@ -97,7 +100,7 @@ class _Reader:
     def _segment(self, nodes: Sequence[Node], parent: Node) -> None:
         in_cell, depth = parent.kind == "TableCell", len(self._elements.open)
         tokens = self._tokens(nodes, in_cell)
-        del self._elements.open[depth:]
+        self._elements.close_from(depth)
         if not tokens:
             return
         starts_line = not (in_cell or _HASHES.match(self._text, parent.start))

@@ -191,5 +191,8 @@ def _read(document: Document) -> None:
 
 
 FORMAT = DocumentFormat(
-    (".po", ".pot"), _read, re.compile(r'(?:"|\\n)Content-Type:[^"]*charset=([\w-]+)')
+    (".po", ".pot"),
+    _read,
+    # Only the first is the header's.
+    re.compile(r'(?s)\A.*?(?:"|\\n)Content-Type:[^"]{0,99}charset=([\w-]+)'),
 )

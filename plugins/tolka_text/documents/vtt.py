@@ -12,11 +12,16 @@ from tolka_text.documents.html import escape
 
 # Only a line of times may hold an arrow, so notes, styles and regions never match.
 _CUE = re.compile(rf"-->[^\r\n]*((?:{LINE_END}(?![^\r\n]*-->)[^\r\n]+)*)")
+_BLOCK = re.compile(rf"\S[^\r\n]*(?:{LINE_END}[^\r\n]+)*")
+_NO_CUE = re.compile(r"\ufeff?WEBVTT|NOTE|STYLE|REGION|\W*\Z")
 
 
 def _read(document: Document) -> None:
     if document.text.strip() and not document.text.lstrip().startswith("WEBVTT"):
         raise ValueError("This is not WebVTT, which starts with WEBVTT. Choose another format.")
+    for block in _BLOCK.finditer(document.text):
+        if "-->" not in block[0] and not _NO_CUE.match(block[0]):
+            document.warn(block.start(), "stays untranslated: its block has no times with -->")
     for cue in _CUE.finditer(document.text):
         add_runs(document, cue_tokens(document, *cue.span(1), html.unescape), escape, _keep_time)
 
