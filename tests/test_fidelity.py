@@ -50,7 +50,7 @@ def test_float32_has_the_logits_and_greedy_output_of_transformers(name):
         np.testing.assert_allclose(found, logits.detach(), rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "limit"), [(SMOL, 0.1), (GPT2, 0.3)])
+@pytest.mark.parametrize(("name", "limit"), [(SMOL, 0.1), (GPT2, 0.1)])
 def test_int8_keeps_each_token_s_probability(name, limit):
     """On a text of the project's own, so that this needs no outside data."""
     text = " ".join(Path(__file__).with_name("harbour.txt").read_text("utf-8").split())
@@ -63,7 +63,7 @@ def test_int8_keeps_each_token_s_probability(name, limit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "limit"), [(SMOL, 1.01), (GPT2, 1.04)])
+@pytest.mark.parametrize(("name", "limit"), [(SMOL, 1.007), (GPT2, 1.007)])
 def test_int8_keeps_the_perplexity(data_file, name, limit):
     text = " ".join(data_file("news.en").read_text("utf-8").splitlines()[:200])
     tokens = transformers.AutoTokenizer.from_pretrained(hub_folder(name)).tokenize(text)

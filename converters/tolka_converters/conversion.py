@@ -76,6 +76,8 @@ def convert(
         from tolka_converters.quantization.smoothing import smoothed
 
         checkpoint, quantization["smoothed"] = smoothed(source, options.activation_scales), True
+    if options.quantization not in (None, "float32"):
+        checkpoint = plan.with_outliers(checkpoint)
     encodings = plan.choose_encodings(checkpoint, options.quantization)
     spec, extra_files = describe(checkpoint), _extra_files(source.files, options)
     samples = _calibration(checkpoint, options)

@@ -119,7 +119,7 @@ def test_a_vocabulary_map_keeps_the_logits_in_the_backend(folders, monkeypatch):
     vocabulary = model.engine.checkpoint.vocabulary
     always = {vocabulary.unk, vocabulary.bos, model.engine.checkpoint.decoder_start}
     assert set(result.hypotheses[0]) <= {"t9", "t20", "t30", *always}
-    assert asked == {"hidden", "top_ids", "top_log_probs"}
+    assert asked == {"top_ids", "top_log_probs"}
 
 
 @pytest.mark.parametrize("is_multimodal", [False, True])

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import cast
 
 from tolka.checkpoint import Checkpoint
 from tolka.program import Matrix, Program, ops
-from tolka.weights import Encoding, Weight
+from tolka.weights import Encoding, Weight, WeightSet
+
+_OUTLIERS = "head.outlier_"
 
 
 def build(checkpoint: Checkpoint) -> Mapping[str, Program]:
     programs = checkpoint.family.build(checkpoint.spec, checkpoint.weights)
     checkpoint.weights.check_all_taken()
     return programs
+
+
+def with_outliers(checkpoint: Checkpoint) -> Checkpoint:
+    """Add the float32 part that the family derives from the head, before that is rounded."""
+    weights = dict(checkpoint.weights.items())
+    for op in (op for program in build(checkpoint).values() for op in program.ops):
+        if isinstance(op, ops.Linear) and op.weight.weight.name.startswith(_OUTLIERS):
+            weights.setdefault(op.weight.weight.name, op.weight.weight)
+    return replace(checkpoint, weights=WeightSet(weights))
 
 
 def saved_type(checkpoint: Checkpoint, quantization: str | None) -> str:
@@ -34,7 +46,7 @@ def choose_encodings(checkpoint: Checkpoint, quantization: str | None) -> dict[W
         integers, floats = "", integers
     elif integers == "int16":
         floats = "float32"
-    chosen = dict.fromkeys(weights.values(), floats) if floats else {}
+    chosen = {w: floats for name, w in weights.items() if floats and not name.startswith(_OUTLIERS)}
     if integers:
         for weight, is_hidden in _matrices(programs, weights).items():
             # An int4 head or embedding ruins small models.

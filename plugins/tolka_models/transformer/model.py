@@ -11,6 +11,7 @@ from tolka.spec.readout import Dense, Readout, UnitLength
 from tolka.weights import WeightSet
 from tolka_models.transformer.attention import score_scale
 from tolka_models.transformer.blocks import Blocks
+from tolka_models.transformer.outliers import output_layer
 
 
 class Transformer:
@@ -71,8 +72,9 @@ class Transformer:
 
     def head(self, blocks: Blocks, hidden: Value, head: Head) -> Value:
         scaled = blocks.builder.scale(hidden, head.input_scale)
-        logits = blocks.dense(scaled, "head", head.size, bias=head.bias)
-        return blocks.builder.softcap(logits, head.softcap)
+        stack = self.spec.decoder
+        norm = stack.norm if stack and not stack.projected_width else None
+        return blocks.builder.softcap(output_layer(blocks, scaled, head, norm), head.softcap)
 
     def readout(self, blocks: Blocks, name: str, readout: Readout, width: int) -> None:
         """The layers that follow the pooling. They are small and sensitive, so they stay float."""
