@@ -79,7 +79,9 @@ def handed_back(monkeypatch):
     ("name", "megabytes"),
     [
         *((name, 100) for name in ("llama", "gpt2", "t5", "windowed", "mixed-windows", "longrope")),
+        ("lfm2", 100),
         ("llama", 0.15),
+        ("lfm2", 0.2),
         ("t5", 0.45),
         ("windowed", 0.06),
     ],

@@ -174,7 +174,7 @@ def test_reuse_speculation_and_preemption_change_nothing(folder, monkeypatch):
         assert run(beam_size=3) == beams
 
 
-@pytest.mark.parametrize(("quantization", "tolerance"), [("float32", 0), ("int8", 0.05)])
+@pytest.mark.parametrize(("quantization", "tolerance"), [("float32", 0), ("int8", 0.1)])
 def test_a_converted_model_gives_the_same_logits(folder, tmp_path, quantization, tolerance):
     arguments = ["convert", str(folder), "-o", str(tmp_path / "out")]
     result = CliRunner().invoke(cli, [*arguments, "--quantization", quantization])

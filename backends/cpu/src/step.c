@@ -114,9 +114,7 @@ tolka_status run_ops(tolka_session *session, const tolka_step *step, int32_t fir
     double start = seconds ? monotonic_seconds() : 0;
     const tolka_op *op = &step->program->ops[i];
     const tolka_custom *custom = step->customs ? step->customs[i] : NULL;
-    bool is_done = false;
-    if (op->kind == TOLKA_OP_LINEAR) TRY(run_shortlisted(session, step, i, &is_done));
-    if (!is_done) TRY(custom ? run_custom(session, step, op, custom) : run_op(session, step, op));
+    TRY(custom ? run_custom(session, step, op, custom) : run_op(session, step, op));
     if (seconds) seconds[i] += monotonic_seconds() - start;
   }
   return TOLKA_OK;
@@ -126,8 +124,16 @@ tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buff
                       double *seconds) {
   TRY(bind(step, buffers));
   TRY(lay_out_arena(session, step));
-  for (int32_t i = 0; i < step->program->op_count; i = step->chains[i].end)
-    TRY(run_chain(session, step, i, seconds));
+  for (int32_t i = 0; i < step->program->op_count;) {
+    double start = seconds ? monotonic_seconds() : 0;
+    bool is_done;
+    TRY(run_shortlisted(session, step, i, &is_done));
+    if (!is_done)
+      TRY(run_chain(session, step, i, seconds));
+    else if (seconds)
+      seconds[i] += monotonic_seconds() - start;
+    i = is_done ? i + 2 : step->chains[i].end;
+  }
   return TOLKA_OK;
 }
 

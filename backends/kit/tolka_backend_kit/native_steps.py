@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tolka.decoding.handover import state_of
 from tolka.engine import Query, Runner, non_finite_result
 from tolka.engine.positions import Positions
+from tolka.engine.recurrent import RecurrentState
 from tolka.engine.runner import plain_step
 from tolka.engine.sequence import SequenceGroup
 from tolka.errors import BackendUnavailableError
@@ -20,7 +21,7 @@ from tolka.plugin import registry
 from tolka.program import Program
 from tolka_backend_kit._native import NativeBackend, NativeStep, library_of
 from tolka_backend_kit.abi import constant, ffi
-from tolka_backend_kit.search_record import SearchRecord
+from tolka_backend_kit.search_record import SearchRecord, table_order
 
 SECONDS_PER_CALL = 0.002
 """New work and cancellations wait this long at most, or for one step."""
@@ -44,7 +45,7 @@ def create(runner: Runner) -> NativeSteps | None:
         return None
     buffers = _buffer_numbers(decoder)
     is_known = decoder.inputs.keys() <= buffers.keys()
-    if library is None or not is_known or any(cache.is_recurrent for cache in decoder.caches):
+    if library is None or not is_known:
         return None
     return NativeSteps(library, runner, buffers)
 
@@ -62,7 +63,7 @@ def _buffer_numbers(decoder: Program) -> dict[str, int]:
     for memory in [each for each in decoder.caches if each.is_memory][:1]:
         numbers |= {f"{memory.name}.{part}": _number(f"memory_{part}") for part in parts}
     firsts = range(_number("tables"), _number("search_buffers"), 2)
-    for first, own in zip(firsts, (c for c in decoder.caches if not c.is_memory), strict=False):
+    for first, own in zip(firsts, table_order(decoder.caches), strict=False):
         found = _number("row_offsets"), first, first + 1
         numbers |= {f"{own.name}.{part}": n for part, n in zip(parts, found, strict=True)}
     return numbers
@@ -89,8 +90,11 @@ class NativeSteps:
         self._bound: dict[frozenset[str], Any] = {}
 
     def adopt(self, group: SequenceGroup) -> None:
-        if (state := state_of(group.task)) is None:
+        recurrent = [each for each in group.states.values() if isinstance(each, RecurrentState)]
+        if (state := state_of(group.task)) is None or (recurrent and group.task.width > 1):
             group.needs_python = True
+            return
+        if not all(each.table_in_place() for each in recurrent):
             return
         length = len(state.live[0].tokens)
         if steps := self._loan(group, group.length, length, state.options.max_length):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,31 @@ from tolka.decoding.rules import LogitBias
 from tolka.engine import Query
 from tolka.engine.paged import PagedState
 from tolka.engine.query import selection
+from tolka.engine.recurrent import RecurrentState
 from tolka.engine.sequence import SequenceGroup
+from tolka.engine.state import SequenceState
+from tolka.program import Cache
 from tolka_backend_kit.abi import ffi
 
 _INTS, _DOUBLES = ffi.typeof("int32_t[]"), ffi.typeof("double[]")
 _INT32_MAX = 2**31 - 1
 
 
+def table_order(caches: Iterable[Cache]) -> list[Cache]:
+    return sorted((cache for cache in caches if not cache.is_memory), key=attrgetter("name"))
+
+
+def _tables_of(state: SequenceState) -> bytes:
+    in_place = state.table_in_place() if isinstance(state, RecurrentState) else None
+    return in_place or b"".join(state.tables)
+
+
 class SearchRecord:
     def __init__(self, group: SequenceGroup, state: SearchState, steps: int) -> None:
         options, live = state.options, state.live
         self.group = group
-        self.states = [each for each in group.states.values() if isinstance(each, PagedState)]
+        caches = table_order(group.states)
+        self.states = [group.states[cache] for cache in caches]
         self._random = state.random
         self.struct = struct = ffi.new("tolka_search *")
         self._held: dict[str, Any] = {}
@@ -56,8 +70,8 @@ class SearchRecord:
         self._scores = array("d", [h.score for h in live] + [0] * (self._width - len(live)))
         self._point("scores", self._scores, _DOUBLES)
         self._ended: list[Hypothesis] = []
-        tables = [np.frombuffer(b"".join(s.tables), np.int32) for s in self.states]
-        for table, cache in zip(struct.tables, group.states, strict=False):
+        tables = [np.frombuffer(_tables_of(each), np.int32) for each in self.states]
+        for table, cache in zip(struct.tables, caches, strict=False):
             table.window = cache.window
         parts = np.array([h.tokens for h in live], np.int32), *tables
         self._lay_out([part.reshape(len(live), -1) for part in parts], steps)
@@ -88,9 +102,11 @@ class SearchRecord:
         for index, part in enumerate(parts):
             records[0, : len(part), column : column + part.shape[1]] = part
             if index:
-                table, slots = struct.tables[index - 1], self.states[index - 1].lend(steps, width)
+                table, state = struct.tables[index - 1], self.states[index - 1]
                 table.column, table.length = column, part.shape[1]
-                table.free_slots = self._held[f"slots {index}"] = ffi.from_buffer(_INTS, slots)
+                if isinstance(state, PagedState):
+                    slots = ffi.from_buffer(_INTS, state.lend(steps, width))
+                    table.free_slots = self._held[f"slots {index}"] = slots
             column += part.shape[1] + steps
         struct.ended_count, struct.ended_room = 0, 2 * width
         struct.ended_stride = 1 + struct.length + steps
@@ -125,6 +141,9 @@ class SearchRecord:
             live = list(map(Hypothesis, tokens.tolist(), self._scores))
             group.jump_to(struct.position, [hypothesis.tokens for hypothesis in live])
             for index, (state, rows) in enumerate(zip(self.states, tables, strict=True)):
+                if not isinstance(state, PagedState):
+                    state.length = struct.position
+                    continue
                 lent = self._held[f"slots {index + 1}"]
                 unused = len(lent) - (struct.tables[index].free_slots - lent)
                 state.take_back([row.tobytes() for row in rows], struct.position, unused)

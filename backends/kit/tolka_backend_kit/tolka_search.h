@@ -6,13 +6,13 @@
 
 #include "tolka_backend.h"
 
-enum { TOLKA_SEARCH_VERSION = 1, TOLKA_SEARCH_CACHES = 4, TOLKA_RANDOM_WORDS = 625 };
+enum { TOLKA_SEARCH_VERSION = 2, TOLKA_SEARCH_CACHES = 4, TOLKA_RANDOM_WORDS = 625 };
 
 typedef enum { TOLKA_RUNNING, TOLKA_PAUSED, TOLKA_ENDED, TOLKA_BROKEN } tolka_search_status;
 
 typedef struct {
   int32_t column, length, window; /* Where it starts in a record, and how many slots it has. */
-  const int32_t *free_slots;      /* Enough for `steps_left`. */
+  const int32_t *free_slots; /* Enough for `steps_left`. NULL if each step has the same table. */
 } tolka_search_table;
 
 typedef struct {

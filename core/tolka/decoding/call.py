@@ -151,7 +151,8 @@ class Call:
             )
         rules, hints = [], []
         if self._vocabulary_map:
-            allowed = self._predictable(self._vocabulary_map.candidates(source.words).union(ids))
+            allowed = self._vocabulary_map.candidates(source.words)
+            allowed.extend(ids)
             rules.append(AllowOnly(allowed, self._size))
         if self.options.speculative_tokens:
             hints = self._predictable(map(self.vocabulary.find, source.words))

@@ -106,8 +106,9 @@ class LogitBias:
 class AllowOnly:
     """Ban the other tokens of a vocabulary of `size`, which may lie in thousands of gaps."""
 
-    def __init__(self, allowed: Iterable[int], size: int) -> None:
-        edges = np.array([-1, *sorted(allowed), size], np.int32)
+    def __init__(self, allowed: Sequence[int], size: int) -> None:
+        # A vocabulary may list special tokens that the model has no logits for.
+        edges = np.sort(np.r_[-1, np.minimum(allowed, size), size].astype(np.int32))
         gaps = np.stack([edges[:-1] + 1, edges[1:]], axis=1)
         self._gaps = gaps[gaps[:, 0] < gaps[:, 1]]
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from tolka.checkpoint import Checkpoint
@@ -14,20 +17,23 @@ FILE_NAME = "vmap.txt"
 
 class VocabularyMap:
     def __init__(self, lines: Iterable[str], vocabulary: Vocabulary) -> None:
-        self._targets: dict[tuple[str, ...], list[int]] = {}
+        self._targets: defaultdict[tuple[str, ...], array[int]] = defaultdict(partial(array, "i"))
         for line in lines:
             source, _, targets = line.partition("\t")
             ids = vocabulary.to_ids(filter(None, targets.split(" ")))
-            self._targets.setdefault(tuple(filter(None, source.split(" "))), []).extend(ids)
+            self._targets[tuple(filter(None, source.split(" ")))].extend(ids)
         special = map(vocabulary.find, (vocabulary.unk, vocabulary.bos, vocabulary.eos))
-        self._always = {*self._targets.pop((), ()), *(i for i in special if i is not None)}
+        self._always = array(
+            "i", [*self._targets.pop((), ()), *(i for i in special if i is not None)]
+        )
         self._sizes = {len(ngram) for ngram in self._targets}
 
-    def candidates(self, source: Sequence[str]) -> set[int]:
-        found = set(self._always)
+    def candidates(self, source: Sequence[str]) -> array[int]:
+        """Some may be listed more than once."""
+        found = self._always[:]
         for size in self._sizes:
             for start in range(len(source) - size + 1):
-                found.update(self._targets.get(tuple(source[start : start + size]), ()))
+                found.extend(self._targets.get(tuple(source[start : start + size]), ()))
         return found
 
 

@@ -48,6 +48,12 @@ class RecurrentState:
             self.tables.append(array("i", [source, *slots[-written:]]).tobytes())
         self.length += count
 
+    def table_in_place(self) -> bytes | None:
+        """The table of any number of steps, if its one hypothesis shares its slot with no one."""
+        slots, *others = self._slots
+        is_own = not others and len(slots) == 1 and self._is_reusable(slots, 1, 0)
+        return array("i", slots * 2).tobytes() if is_own else None
+
     def _is_reusable(self, slots: Sequence[int], count: int, revocable: int) -> bool:
         return bool(slots) and count > revocable and not self._pool.is_shared(slots[-1])
 

@@ -45,15 +45,18 @@ def check(program, size, width, batches):
     random, widths = np.random.default_rng(0), {"top_ids": 3, "top_log_probs": 3}
     backend = registry().backends["cpu"].get()
     with rig(backend, program.computing([*CHOICES, "logits"]), "int8_float32") as whole:
-        short = Rig(whole.model, whole.session, program.computing(CHOICES))
+        wanted = CHOICES, CHOICES[:2]  # For the best tokens alone, Select skips the others too.
+        rigs = [Rig(whole.model, whole.session, program.computing(names)) for names in wanted]
         for counts in batches:
             given = inputs(random, size, width, counts)
-            found, expected = short.run(given, widths), whole.run(given, widths)
-            for name in CHOICES:
-                np.testing.assert_array_equal(found[name], expected[name], name)
+            expected = whole.run(given, widths)
+            for short, names in zip(rigs, wanted, strict=True):
+                found = short.run(given, widths)
+                for name in names:
+                    np.testing.assert_array_equal(found[name], expected[name], name)
 
 
-@pytest.mark.parametrize(("size", "width"), [(1000, 72), (640, 128)])
+@pytest.mark.parametrize(("size", "width"), [(2501, 72), (640, 128)])
 def test_results_are_those_of_the_whole_product(instruction_set, size, width):
     batches = [[40], [1, 128, 7], [3, 900 * size // 1000], [20] * 30] * 4
     check(head(size, width, has_norm=width == 72), size, width, batches)

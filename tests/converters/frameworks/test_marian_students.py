@@ -75,7 +75,7 @@ def log_probs(model, **options):
 
 
 def candidates(model, source):
-    return vocabulary_map(read_checkpoint(model)).candidates(source)
+    return set(vocabulary_map(read_checkpoint(model)).candidates(source))
 
 
 def plain_log_probs(w, source, target):

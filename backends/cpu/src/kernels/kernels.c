@@ -56,5 +56,6 @@ const kernel_table KERNELS = {
 #endif
     .top = top,
     .sum_exp = sum_exp,
+    .sum_listed = sum_listed,
     .sum_from = sum_from,
 };

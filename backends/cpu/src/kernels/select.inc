@@ -41,6 +41,18 @@ static float sum_exp(float *output, const float *x, int32_t count, float shift, 
   return (float)(total + sum_lanes(where(lanes_below(count - whole), term, splat(0))));
 }
 
+/* Each term goes to the lane and the short sum that it has in `sum_exp`, so the bits are the same. */
+static float sum_listed(const int32_t *indices, const float *terms, int32_t count, int32_t size) {
+  double total = 0;
+  for (int32_t i = 0, whole = size / LANES * LANES; i < count;) {
+    float lanes[LANES] = {0};
+    int64_t end = indices[i] < whole ? least(whole, round_up(indices[i] + 1, SHORT_SUM)) : size;
+    for (; i < count && indices[i] < end; i++) lanes[indices[i] & (LANES - 1)] += terms[i];
+    total += sum_lanes(load(lanes));
+  }
+  return (float)total;
+}
+
 static float sum_from(const float *weights, const float *x, int32_t count, float threshold) {
   double total = 0;
   for (int32_t start = 0; start < count; start += SHORT_SUM) {

@@ -29,8 +29,17 @@ OP(all_reduce, tolka_all_reduce);
 
 enum { EDIT_ROW, EDIT_KIND, EDIT_FIRST, EDIT_END, EDIT_FIELDS };
 
-/* The `Linear` at `index`, if the op after it is a `Select` that bans most of its columns. Those
- * are then left unwritten. */
+/* For each row, the tokens that its edits do not ban, in ascending order. */
+typedef struct {
+  const int32_t *offsets, *tokens;
+} token_lists;
+
+/* `allowed.offsets` may be NULL. */
+tolka_status select_among(tolka_session *session, const tolka_step *step, const tolka_select *op,
+                          token_lists allowed);
+
+/* The ops at `index` and after it, if they are a `Linear` and a `Select` that bans most of its
+ * columns. Those are left unwritten. */
 tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int32_t index,
                              bool *is_done);
 

@@ -11,6 +11,7 @@ typedef struct {
   tolka_session *session;
   view logits, edits, amounts, targets, sampling;
   view edited, top_ids, top_log_probs, target_log_probs, sample_ids, sample_log_probs;
+  token_lists allowed;
   int32_t k;
   size_t copy_at, shortlist_at, ids_at, values_at;
 } select_job;
@@ -37,9 +38,9 @@ static void prefer(const kernel_table *kernels, float *logits, int32_t size, int
   }
 }
 
-static void apply_edit(const select_job *job, float *logits, int32_t index) {
+static void apply_edit(const select_job *job, float *logits, int32_t index, int32_t first,
+                       int32_t end) {
   const int32_t *edit = int_row_of(job->edits, index);
-  int32_t first = edit[EDIT_FIRST], end = edit[EDIT_END];
   float amount = *row_of(job->amounts, index);
   switch ((tolka_edit)edit[EDIT_KIND]) {
     case TOLKA_EDIT_BAN: ban(logits, first, end); break;
@@ -54,16 +55,21 @@ static void apply_edit(const select_job *job, float *logits, int32_t index) {
   }
 }
 
-static int32_t first_edit(view edits, int64_t row) {
-  int32_t low = 0, high = edits.rows;
+/* How many of these ascending numbers are below `limit`. */
+static int32_t count_below(const int32_t *numbers, int64_t stride, int32_t count, int64_t limit) {
+  int32_t low = 0, high = count;
   while (low < high) {
     int32_t middle = low + (high - low) / 2;
-    if (int_row_of(edits, middle)[EDIT_ROW] < row)
+    if (numbers[middle * stride] < limit)
       low = middle + 1;
     else
       high = middle;
   }
   return low;
+}
+
+static int32_t first_edit(view edits, int64_t row) {
+  return count_below(edits.ints, edits.stride, edits.rows, row);
 }
 
 static const float *edited_row(const select_job *job, int64_t row, float *copy) {
@@ -73,7 +79,10 @@ static const float *edited_row(const select_job *job, int64_t row, float *copy) 
   else if (first == end)
     return row_of(job->logits, row);
   memcpy(copy, row_of(job->logits, row), job->logits.width * sizeof(float));
-  for (int32_t index = first; index < end; index++) apply_edit(job, copy, index);
+  for (int32_t index = first; index < end; index++) {
+    const int32_t *edit = int_row_of(job->edits, index);
+    apply_edit(job, copy, index, edit[EDIT_FIRST], edit[EDIT_END]);
+  }
   return copy;
 }
 
@@ -152,19 +161,54 @@ static int32_t draw(const kernel_table *kernels, const float *logits, int32_t si
   return token;
 }
 
+static void write_top(const select_job *job, int64_t row, const int32_t *ids, const float *values,
+                      float log_sum) {
+  for (int32_t i = 0; i < job->top_ids.width; i++) int_row_of(job->top_ids, row)[i] = ids[i];
+  for (int32_t i = 0; i < job->top_log_probs.width; i++)
+    row_of(job->top_log_probs, row)[i] = values[i] - values[0] - log_sum;
+}
+
+/* The best tokens from the allowed logits alone. False if the banned ones could show. */
+static bool select_listed(const select_job *job, int64_t row, int32_t *ids, float *values,
+                          float *logits) {
+  const kernel_table *kernels = job->session->kernels;
+  const int32_t *tokens = job->allowed.tokens + job->allowed.offsets[row];
+  int32_t count = job->allowed.offsets[row + 1] - job->allowed.offsets[row];
+  if (count < job->k) return false;
+  for (int32_t i = 0; i < count; i++) logits[i] = row_of(job->logits, row)[tokens[i]];
+  int32_t first = first_edit(job->edits, row), end = first_edit(job->edits, row + 1);
+  for (int32_t index = first, has_banned = false; index < end; index++) {
+    const int32_t *edit = int_row_of(job->edits, index);
+    has_banned |= edit[EDIT_KIND] == TOLKA_EDIT_BAN;
+    if (edit[EDIT_KIND] == TOLKA_EDIT_BAN) continue;
+    float amount = *row_of(job->amounts, index);
+    bool is_mild = amount < 1e6f && (edit[EDIT_KIND] == TOLKA_EDIT_ADD || amount > 1e-6f);
+    if (edit[EDIT_KIND] == TOLKA_EDIT_PREFER || (has_banned && !is_mild)) return false;
+    apply_edit(job, logits, index, count_below(tokens, 1, count, edit[EDIT_FIRST]),
+               count_below(tokens, 1, count, edit[EDIT_END]));
+  }
+  kernels->top(ids, values, job->k, logits, count);
+  if (!(values[job->k - 1] > -1e20f)) return false;
+  for (int32_t i = 0; i < job->k; i++) ids[i] = tokens[ids[i]];
+  kernels->sum_exp(logits, logits, count, values[0], 1, NULL);
+  write_top(job, row, ids, values,
+            logf(kernels->sum_listed(tokens, logits, count, job->logits.width)));
+  return true;
+}
+
 static void select_row(const void *argument, int64_t row, int thread) {
   const select_job *job = argument;
   const kernel_table *kernels = job->session->kernels;
   char *memory = thread_memory(job->session, thread);
   int32_t size = job->logits.width, *ids = (int32_t *)(memory + job->ids_at);
   float *values = (float *)(memory + job->values_at);
-  const float *logits = edited_row(job, row, (float *)(memory + job->copy_at));
+  float *copy = (float *)(memory + job->copy_at);
+  if (job->allowed.offsets && select_listed(job, row, ids, values, copy)) return;
+  const float *logits = edited_row(job, row, copy);
   kernels->top(ids, values, job->k, logits, size);
   const float *next = row + 1 < job->logits.rows ? row_of(job->logits, row + 1) : NULL;
   float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1, next));
-  for (int32_t i = 0; i < job->top_ids.width; i++) int_row_of(job->top_ids, row)[i] = ids[i];
-  for (int32_t i = 0; i < job->top_log_probs.width; i++)
-    row_of(job->top_log_probs, row)[i] = values[i] - peak - log_sum;
+  write_top(job, row, ids, values, log_sum);
   if (job->target_log_probs.width)
     *row_of(job->target_log_probs, row) = logits[*int_row_of(job->targets, row)] - peak - log_sum;
   if (!job->sample_ids.width && !job->sample_log_probs.width) return;
@@ -192,7 +236,10 @@ static bool fits_if_wanted(view output, int32_t rows, int32_t width) {
   return output.rows < 0 || has_shape(output, rows, width);
 }
 
-OP(select, tolka_select) {
+OP(select, tolka_select) { return select_among(session, step, op, (token_lists){NULL, NULL}); }
+
+tolka_status select_among(tolka_session *session, const tolka_step *step, const tolka_select *op,
+                          token_lists allowed) {
   select_job job = {session,
                     .logits = floats_in(step, op->logits),
                     .edits = ints_in(step, op->edits),
@@ -217,6 +264,9 @@ OP(select, tolka_select) {
       fits_if_wanted(job.sample_ids, rows, 1) && fits_if_wanted(job.sample_log_probs, rows, 1));
   TRY(check_edits(&job));
   if (job.target_log_probs.width) TRY(check_indices(job.targets, 0, size));
+  if (job.edited.rows < 0 && !job.target_log_probs.width && !job.sample_ids.width &&
+      !job.sample_log_probs.width)
+    job.allowed = allowed;
   size_t bytes = 0;
   job.ids_at = place(&bytes, job.k * sizeof(int32_t));
   job.values_at = place(&bytes, job.k * sizeof(float));

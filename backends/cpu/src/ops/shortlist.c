@@ -29,8 +29,7 @@ static void ban_range(uint64_t *banned, int32_t first, int32_t end) {
   }
 }
 
-/* False if a row has more than `longest` tokens left. Select reports edits that are out of range.
- */
+/* False if a row has more than `longest` tokens left. Select reports edits out of range. */
 static bool list_tokens(view edits, view output, int32_t longest, uint64_t *banned,
                         int32_t *offsets, int32_t *tokens) {
   int32_t size = output.width, words = (int32_t)divide_up(size, WORD_BITS), index = 0, count = 0;
@@ -127,7 +126,7 @@ static void multiply_row(const void *argument, int64_t row, int thread) {
 
 static bool feeds_only_select(const tolka_step *step, int32_t index) {
   const tolka_program *program = step->program;
-  if (step->band.rows || index + 1 == program->op_count) return false;
+  if (program->ops[index].kind != TOLKA_OP_LINEAR || index + 1 == program->op_count) return false;
   const tolka_op *next = &program->ops[index + 1];
   tolka_operand output = program->ops[index].linear.output;
   return next->kind == TOLKA_OP_SELECT && !memcmp(&next->select.logits, &output, sizeof output) &&
@@ -167,5 +166,6 @@ tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int
   TRY(reserve_per_thread(session, 2 * op->weight->depth * sizeof(float)));
   int64_t floats_per_row = (int64_t)offsets[job.x.rows] / job.x.rows * op->weight->depth / 4;
   for_each_row(session, job.x.rows, 1 + floats_per_row, multiply_row, &job);
-  return TOLKA_OK;
+  return select_among(session, step, &step->program->ops[index + 1].select,
+                      (token_lists){offsets, tokens});
 }

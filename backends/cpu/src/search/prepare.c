@@ -113,9 +113,9 @@ static void add_hypothesis(tolka_search_batch *batch, tolka_search *search, int3
   apply_rules(batch, selected + row, search, record);
   for (int32_t c = 0; c < batch->cache_count; c++) {
     tolka_search_table *table = &search->tables[c];
-    int32_t *end = record + table->column + table->length + 1;
-    int32_t count = visible(table, table->length + 1);
-    end[-1] = *table->free_slots++;
+    int32_t length = table->length + !!table->free_slots, count = visible(table, length);
+    int32_t *end = record + table->column + length;
+    if (table->free_slots) end[-1] = *table->free_slots++;
     push_table(&buffers[TOLKA_TABLES + 2 * c], end - count, count);
   }
 }
@@ -129,7 +129,8 @@ tolka_status prepare_searches(tolka_search_batch *batch, int32_t rows, int32_t s
     tolka_search *search = batch->searches[i];
     for (int32_t h = 0; h < search->count; h++)
       add_hypothesis(batch, search, record_of(search, h), rows, selected);
-    for (int32_t c = 0; c < batch->cache_count; c++) search->tables[c].length++;
+    for (int32_t c = 0; c < batch->cache_count; c++)
+      search->tables[c].length += !!search->tables[c].free_slots;
     push(&buffers[TOLKA_MEMORY_ROW_OFFSETS], buffers[TOLKA_IDS].rows);
     push_table(&buffers[TOLKA_MEMORY_SLOT_OFFSETS], search->memory, search->memory_length);
   }

@@ -150,7 +150,7 @@ def test_shortlists_allow_what_marians_do(train):
         vocabulary = model.engine.checkpoint.vocabulary
         expected = translate("model.npz", vocabularies, shortlist=shortlist)
         for source, target, score in zip(sentences("src"), *expected, strict=True):
-            allowed = vocabulary_map(model.engine.checkpoint).candidates(source)
+            allowed = set(vocabulary_map(model.engine.checkpoint).candidates(source))
             # Marian fills its list up to a multiple of 8.
             filling = [i for i in range(len(vocabulary)) if i not in allowed][: -len(allowed) % 8]
             banned = set(range(len(vocabulary))) - {*allowed, *filling}
