@@ -31,6 +31,8 @@ def inputs(random, size, width, counts):
         for kind in random.choice([Edit.ADD, Edit.PENALIZE, Edit.PREFER], 2, p=[0.45, 0.45, 0.1]):
             span = np.sort(random.integers(0, size + 1, 2))
             own.insert(random.choice([0, len(own)]), (kind, *span))
+        if row and count == counts[row - 1] and random.random() < 0.8:  # As beams have.
+            own = [edit[1:] for edit in edits if edit[0] == row - 1]
         edits += [(row, *edit) for edit in own]
     return {
         "x": random.normal(0, 1, (len(counts), width)),
@@ -43,7 +45,7 @@ def inputs(random, size, width, counts):
 
 def check(program, size, width, batches):
     random, widths = np.random.default_rng(0), {"top_ids": 3, "top_log_probs": 3}
-    backend = registry().backends["cpu"].get()
+    backend, skips = registry().backends["cpu"].get(), []
     with rig(backend, program.computing([*CHOICES, "logits"]), "int8_float32") as whole:
         wanted = CHOICES, CHOICES[:2]  # For the best tokens alone, Select skips the others too.
         rigs = [Rig(whole.model, whole.session, program.computing(names)) for names in wanted]
@@ -51,9 +53,12 @@ def check(program, size, width, batches):
             given = inputs(random, size, width, counts)
             expected = whole.run(given, widths)
             for short, names in zip(rigs, wanted, strict=True):
-                found = short.run(given, widths)
+                found = short.run(given, widths, seconds := np.zeros(len(short.program.ops)))
+                skips.append(seconds[-1] == 0)  # Select's time then counts as the product's.
                 for name in names:
                     np.testing.assert_array_equal(found[name], expected[name], name)
+    assert any(skips)
+    assert not all(skips)
 
 
 @pytest.mark.parametrize(("size", "width"), [(2501, 72), (640, 128)])

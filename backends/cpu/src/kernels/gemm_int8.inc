@@ -17,11 +17,24 @@ static void summarize(row_summary *summary, int8_t *row, int32_t count) {
 #include "gemm_i8mm.inc"
 #endif
 
-/* `count` is whole blocks, which compilers turn into a few vector instructions each. */
-static int32_t dot_int8(const int8_t *weights, const int16_t *x, int32_t count) {
-  int32_t sum = 0;
-  for (int32_t k = 0; k < (count & -TOLKA_ROTATION_BLOCK); k++) sum += (int16_t)weights[k] * x[k];
-  return sum;
+/* Plain loops over whole blocks, which compilers turn into multiplications of int16 pairs. */
+INLINE void dot_tiles(const int rows, int32_t *sums, const int8_t *const *weights, int32_t count,
+                      const int16_t *x, int64_t depth) {
+  const int tokens = rows == 1 ? LISTED_TILE : LISTED_TILE / 2;
+  for (int32_t first = 0; first < count; first += tokens) {
+    int32_t parts[LISTED_TILE][LISTED_TILE] = {{0}};
+    for (int64_t k = 0; k < (depth & -TOLKA_ROTATION_BLOCK); k++)
+      UNROLLED for (int i = 0; i < tokens; i++)
+        UNROLLED for (int j = 0; j < rows; j++)
+          parts[i][j] += (int16_t)weights[first + i][k] * x[j * depth + k];
+    UNROLLED for (int i = 0; i < tokens; i++)
+      UNROLLED for (int j = 0; j < rows; j++) sums[(first + i) * rows + j] = parts[i][j];
+  }
+}
+
+static void multiply_listed(int32_t *sums, const int8_t *const *weights, int32_t count,
+                            const int16_t *x, int32_t rows, int32_t depth) {
+  WITH_CONSTANT_ROWS(rows, LISTED_TILE, dot_tiles, sums, weights, count, x, depth)
 }
 
 typedef ints int8_sums[INT8_TILE_ROWS][PANEL_VECTORS];

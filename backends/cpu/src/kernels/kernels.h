@@ -15,6 +15,7 @@ enum {
   QUAD = 4,          /* int8 products are summed four at a time. */
   RUN = 4 * QUAD,    /* And without VNNI, so many columns at a time. See gemm_int8_runs.inc. */
   INT4_GROUP_BYTES = TOLKA_INT4_GROUP / 2 + 2 * 2, /* With its scale and offset. */
+  LISTED_TILE = 4,
   KEY_TILE = 2 * MAX_LANES,
   KEY_CHUNK = 512
 };
@@ -133,7 +134,10 @@ typedef struct {
                         int32_t first_panel, int32_t panels);
   void (*multiply_int4)(tile output, packed_rows rows, const tolka_weight *matrix,
                         int32_t first_panel, int32_t panels);
-  int32_t (*dot_int8)(const int8_t *weights, const int16_t *x, int32_t count);
+  /* Plain rows of weights, a multiple of LISTED_TILE, times at most LISTED_TILE rows of `x`. The
+   * sums lie as [weight][row]. */
+  void (*multiply_listed)(int32_t *sums, const int8_t *const *weights, int32_t count,
+                          const int16_t *x, int32_t rows, int32_t depth);
   void (*finish)(const epilogue *parts, int32_t rows, int32_t columns);
 
   /* Pad `x` with zeros to whole blocks, rotate it, and return the largest magnitude. */

@@ -29,17 +29,22 @@ OP(all_reduce, tolka_all_reduce);
 
 enum { EDIT_ROW, EDIT_KIND, EDIT_FIRST, EDIT_END, EDIT_FIELDS };
 
-/* For each row, the tokens that its edits do not ban, in ascending order. */
-typedef struct {
-  const int32_t *offsets, *tokens;
-} token_lists;
+/* The index of the first edit of this row or a later one. */
+int32_t first_edit(view edits, int64_t row);
 
-/* `allowed.offsets` may be NULL. */
+/* The tokens that a row's edits do not ban, in ascending order, and their logits. */
+typedef struct {
+  const int32_t *tokens;
+  float *logits;
+  int32_t count;
+} allowed_row;
+
+/* If `allowed` is not NULL, it stands for the op's logits. */
 tolka_status select_among(tolka_session *session, const tolka_step *step, const tolka_select *op,
-                          token_lists allowed);
+                          const allowed_row *allowed);
 
 /* The ops at `index` and after it, if they are a `Linear` and a `Select` that bans most of its
- * columns. Those are left unwritten. */
+ * columns. Those are never computed. */
 tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int32_t index,
                              bool *is_done);
 

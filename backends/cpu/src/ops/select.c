@@ -11,7 +11,8 @@ typedef struct {
   tolka_session *session;
   view logits, edits, amounts, targets, sampling;
   view edited, top_ids, top_log_probs, target_log_probs, sample_ids, sample_log_probs;
-  token_lists allowed;
+  const allowed_row *allowed;
+  bool wants_only_top;
   int32_t k;
   size_t copy_at, shortlist_at, ids_at, values_at;
 } select_job;
@@ -68,7 +69,7 @@ static int32_t count_below(const int32_t *numbers, int64_t stride, int32_t count
   return low;
 }
 
-static int32_t first_edit(view edits, int64_t row) {
+int32_t first_edit(view edits, int64_t row) {
   return count_below(edits.ints, edits.stride, edits.rows, row);
 }
 
@@ -78,7 +79,13 @@ static const float *edited_row(const select_job *job, int64_t row, float *copy) 
     copy = row_of(job->edited, row);
   else if (first == end)
     return row_of(job->logits, row);
-  memcpy(copy, row_of(job->logits, row), job->logits.width * sizeof(float));
+  if (job->allowed) {
+    allowed_row own = job->allowed[row];
+    ban(copy, 0, job->logits.width);
+    for (int32_t i = 0; i < own.count; i++) copy[own.tokens[i]] = own.logits[i];
+  } else {
+    memcpy(copy, row_of(job->logits, row), job->logits.width * sizeof(float));
+  }
   for (int32_t index = first; index < end; index++) {
     const int32_t *edit = int_row_of(job->edits, index);
     apply_edit(job, copy, index, edit[EDIT_FIRST], edit[EDIT_END]);
@@ -172,10 +179,10 @@ static void write_top(const select_job *job, int64_t row, const int32_t *ids, co
 static bool select_listed(const select_job *job, int64_t row, int32_t *ids, float *values,
                           float *logits) {
   const kernel_table *kernels = job->session->kernels;
-  const int32_t *tokens = job->allowed.tokens + job->allowed.offsets[row];
-  int32_t count = job->allowed.offsets[row + 1] - job->allowed.offsets[row];
+  const int32_t *tokens = job->allowed[row].tokens;
+  int32_t count = job->allowed[row].count;
   if (count < job->k) return false;
-  for (int32_t i = 0; i < count; i++) logits[i] = row_of(job->logits, row)[tokens[i]];
+  memcpy(logits, job->allowed[row].logits, count * sizeof *logits);
   int32_t first = first_edit(job->edits, row), end = first_edit(job->edits, row + 1);
   for (int32_t index = first, has_banned = false; index < end; index++) {
     const int32_t *edit = int_row_of(job->edits, index);
@@ -203,10 +210,11 @@ static void select_row(const void *argument, int64_t row, int thread) {
   int32_t size = job->logits.width, *ids = (int32_t *)(memory + job->ids_at);
   float *values = (float *)(memory + job->values_at);
   float *copy = (float *)(memory + job->copy_at);
-  if (job->allowed.offsets && select_listed(job, row, ids, values, copy)) return;
+  if (job->allowed && job->wants_only_top && select_listed(job, row, ids, values, copy)) return;
   const float *logits = edited_row(job, row, copy);
   kernels->top(ids, values, job->k, logits, size);
-  const float *next = row + 1 < job->logits.rows ? row_of(job->logits, row + 1) : NULL;
+  const float *next =
+      row + 1 < job->logits.rows && !job->allowed ? row_of(job->logits, row + 1) : NULL;
   float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1, next));
   write_top(job, row, ids, values, log_sum);
   if (job->target_log_probs.width)
@@ -236,10 +244,10 @@ static bool fits_if_wanted(view output, int32_t rows, int32_t width) {
   return output.rows < 0 || has_shape(output, rows, width);
 }
 
-OP(select, tolka_select) { return select_among(session, step, op, (token_lists){NULL, NULL}); }
+OP(select, tolka_select) { return select_among(session, step, op, NULL); }
 
 tolka_status select_among(tolka_session *session, const tolka_step *step, const tolka_select *op,
-                          token_lists allowed) {
+                          const allowed_row *allowed) {
   select_job job = {session,
                     .logits = floats_in(step, op->logits),
                     .edits = ints_in(step, op->edits),
@@ -264,9 +272,9 @@ tolka_status select_among(tolka_session *session, const tolka_step *step, const 
       fits_if_wanted(job.sample_ids, rows, 1) && fits_if_wanted(job.sample_log_probs, rows, 1));
   TRY(check_edits(&job));
   if (job.target_log_probs.width) TRY(check_indices(job.targets, 0, size));
-  if (job.edited.rows < 0 && !job.target_log_probs.width && !job.sample_ids.width &&
-      !job.sample_log_probs.width)
-    job.allowed = allowed;
+  job.allowed = allowed;
+  job.wants_only_top = job.edited.rows < 0 && !job.target_log_probs.width &&
+                       !job.sample_ids.width && !job.sample_log_probs.width;
   size_t bytes = 0;
   job.ids_at = place(&bytes, job.k * sizeof(int32_t));
   job.values_at = place(&bytes, job.k * sizeof(float));

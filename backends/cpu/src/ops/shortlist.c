@@ -10,15 +10,19 @@ enum {
    * logit. */
   LEAST_SAVING = 5,
   MOST_COPIED_BYTES = 32 << 20,
+  TOKENS_AT_ONCE = 16,
   WORD_BITS = 64
 };
 
 typedef struct {
   tolka_session *session;
   const tolka_linear *op;
-  view output, x;
-  const int32_t *offsets, *tokens; /* Each row's shortlist. */
-  const int32_t *places;           /* Of each token's copy, from 1. */
+  view x;
+  allowed_row *rows;
+  /* Each group's first row, and then the end. A group is a few rows with one list, as beams are. */
+  int32_t *groups, group_count;
+  int32_t *tokens, token_count; /* All lists. */
+  const int32_t *places;        /* Of each token's copy, from 1. */
   const int8_t *copies;
 } shortlist_job;
 
@@ -29,30 +33,60 @@ static void ban_range(uint64_t *banned, int32_t first, int32_t end) {
   }
 }
 
-/* False if a row has more than `longest` tokens left. Select reports edits out of range. */
-static bool list_tokens(view edits, view output, int32_t longest, uint64_t *banned,
-                        int32_t *offsets, int32_t *tokens) {
-  int32_t size = output.width, words = (int32_t)divide_up(size, WORD_BITS), index = 0, count = 0;
-  for (int32_t row = 0; row < output.rows; row++) {
-    memset(banned, 0, words * sizeof *banned);
-    ban_range(banned, size, words * WORD_BITS);
-    /* PREFER reads the whole row, so bans after it save nothing. */
-    bool is_read = false;
-    for (; index < edits.rows && int_row_of(edits, index)[EDIT_ROW] == row; index++) {
-      const int32_t *edit = int_row_of(edits, index);
-      if (edit[EDIT_FIRST] < 0 || edit[EDIT_END] > size) return false;
-      is_read |= edit[EDIT_KIND] == TOLKA_EDIT_PREFER;
-      if (edit[EDIT_KIND] == TOLKA_EDIT_BAN && !is_read)
-        ban_range(banned, edit[EDIT_FIRST], edit[EDIT_END]);
-    }
-    offsets[row] = count;
-    for (int32_t word = 0; word < words; word++)
-      for (uint64_t left = ~banned[word]; left; left &= left - 1) {
-        if (count - offsets[row] == longest) return false;
-        tokens[count++] = word * WORD_BITS + __builtin_ctzll(left);
-      }
+/* The number of tokens, or -1 if there are more than `longest`. Select reports faulty edits. */
+static int32_t list_tokens(int32_t *tokens, int32_t longest, view edits, int32_t size,
+                           uint64_t *banned) {
+  int32_t words = (int32_t)divide_up(size, WORD_BITS), count = 0;
+  memset(banned, 0, words * sizeof *banned);
+  ban_range(banned, size, words * WORD_BITS);
+  for (int32_t index = 0; index < edits.rows; index++) {
+    const int32_t *edit = int_row_of(edits, index);
+    if (edit[EDIT_FIRST] < 0 || edit[EDIT_END] > size) return -1;
+    /* It reads the whole row, so bans after it save nothing. */
+    if (edit[EDIT_KIND] == TOLKA_EDIT_PREFER) break;
+    if (edit[EDIT_KIND] == TOLKA_EDIT_BAN) ban_range(banned, edit[EDIT_FIRST], edit[EDIT_END]);
   }
-  offsets[output.rows] = count;
+  for (int32_t word = 0; word < words; word++)
+    for (uint64_t left = ~banned[word]; left; left &= left - 1) {
+      if (count == longest) return -1;
+      tokens[count++] = word * WORD_BITS + __builtin_ctzll(left);
+    }
+  return count;
+}
+
+static bool edit_alike(view a, view b) {
+  for (int32_t i = 0; a.rows == b.rows && i < a.rows; i++)
+    if (memcmp(int_row_of(a, i) + EDIT_KIND, int_row_of(b, i) + EDIT_KIND, 3 * sizeof(int32_t)))
+      return false;
+  return a.rows == b.rows;
+}
+
+/* False if a row's list is too long. */
+static bool list_rows(shortlist_job *job, view edits, int32_t longest, uint64_t *banned,
+                      float *logits) {
+  view earlier = {.rows = -1};
+  for (int32_t row = 0, first = 0; row < job->x.rows; row++) {
+    int32_t end = first_edit(edits, row + 1);
+    view own = {{.ints = int_row_of(edits, first)}, end - first, edits.width, edits.stride};
+    allowed_row *listed = &job->rows[row];
+    bool is_alike = edit_alike(own, earlier);
+    if (is_alike) {
+      *listed = listed[-1];
+    } else {
+      int32_t *tokens = job->tokens + job->token_count;
+      listed->tokens = tokens;
+      listed->count = list_tokens(tokens, longest, own, job->op->weight->layout.rows, banned);
+      if (listed->count < 0) return false;
+      job->token_count += listed->count;
+    }
+    if (!is_alike || row - job->groups[job->group_count - 1] == LISTED_TILE)
+      job->groups[job->group_count++] = row;
+    listed->logits = logits;
+    logits += listed->count;
+    earlier = own;
+    first = end;
+  }
+  job->groups[job->group_count] = job->x.rows;
   return true;
 }
 
@@ -60,7 +94,7 @@ static bool list_tokens(view edits, view output, int32_t longest, uint64_t *bann
 static tolka_status copy_weights(shortlist_job *job, bool *is_done) {
   const tolka_weight *matrix = job->op->weight;
   row_copies *kept = &job->session->copies;
-  int32_t size = matrix->layout.rows, count = job->offsets[job->x.rows];
+  int32_t size = matrix->layout.rows, count = job->token_count;
   int64_t depth = matrix->depth, room = least(size, MOST_COPIED_BYTES / depth);
   size_t bytes = 0;
   place(&bytes, size * sizeof(int32_t));
@@ -94,33 +128,48 @@ static tolka_status copy_weights(shortlist_job *job, bool *is_done) {
   return TOLKA_OK;
 }
 
-static void multiply_row(const void *argument, int64_t row, int thread) {
-  enum { AHEAD = 4 };
-  const shortlist_job *job = argument;
+/* As the whole product rounds it. Returns the scale. */
+static float round_row(const shortlist_job *job, int16_t *output, int32_t row, float *work) {
   const kernel_table *kernels = job->session->kernels;
-  const tolka_linear *op = job->op;
-  const float *x = row_of(job->x, row), *bias = floats_of(op->bias);
-  int64_t depth = op->weight->depth;
-  float *work = (float *)thread_memory(job->session, thread), *logits = row_of(job->output, row);
-  if (op->norm.width) {
-    kernels->normalize(work, x, job->x.width, &op->norm);
+  const float *x = row_of(job->x, row);
+  int32_t depth = job->op->weight->depth;
+  if (job->op->norm.width) {
+    kernels->normalize(work, x, job->x.width, &job->op->norm);
     x = work;
   }
   float peak = kernels->rotate_blocks(work, x, job->x.width);
   int8_t *rounded = (int8_t *)(work + depth);
-  float scale = kernels->round_to_int8(rounded, work, (int32_t)depth, peak);
-  int16_t *widened = (int16_t *)work;
-  for (int64_t k = 0; k < depth; k++) widened[k] = rounded[k];
+  float scale = kernels->round_to_int8(rounded, work, depth, peak);
+  for (int32_t k = 0; k < depth; k++) output[k] = rounded[k];
+  return scale;
+}
 
-  for (int32_t i = job->offsets[row], end = job->offsets[row + 1]; i < end; i++) {
-    const int8_t *later =
-        job->copies + (job->places[job->tokens[least(i + AHEAD, end - 1)]] - 1) * depth;
-    for (int64_t k = 0; k < depth; k += CACHE_LINE) __builtin_prefetch(later + k);
-    int32_t token = job->tokens[i];
-    int32_t sum =
-        kernels->dot_int8(job->copies + (job->places[token] - 1) * depth, widened, (int32_t)depth);
-    float logit = (float)sum * op->weight->scales[token] * scale;
-    logits[token] = bias ? logit + bias[token] : logit;
+static void multiply_group(const void *argument, int64_t group, int thread) {
+  const shortlist_job *job = argument;
+  const tolka_weight *matrix = job->op->weight;
+  int32_t first = job->groups[group], rows = job->groups[group + 1] - first;
+  const allowed_row *listed = job->rows + first;
+  const float *bias = floats_of(job->op->bias);
+  int64_t depth = matrix->depth;
+  float *work = (float *)thread_memory(job->session, thread), scales[LISTED_TILE];
+  int16_t *x = (int16_t *)(work + 2 * depth);
+  for (int32_t i = 0; i < rows; i++) scales[i] = round_row(job, x + i * depth, first + i, work);
+
+  for (int32_t start = 0; start < listed->count; start += TOKENS_AT_ONCE) {
+    const int32_t *tokens = listed->tokens + start;
+    int32_t count = (int32_t)least(TOKENS_AT_ONCE, listed->count - start);
+    int32_t padded = (int32_t)round_up(count, LISTED_TILE), sums[TOKENS_AT_ONCE * LISTED_TILE];
+    const int8_t *weights[TOKENS_AT_ONCE];
+    for (int32_t i = 0; i < padded; i++) {
+      weights[i] = job->copies + (job->places[tokens[least(i, count - 1)]] - 1) * depth;
+      prefetch_bytes(weights[i], depth);
+    }
+    job->session->kernels->multiply_listed(sums, weights, padded, x, rows, matrix->depth);
+    for (int32_t row = 0; row < rows; row++)
+      for (int32_t i = 0; i < count; i++) {
+        float logit = (float)sums[i * rows + row] * matrix->scales[tokens[i]] * scales[row];
+        listed[row].logits[start + i] = bias ? logit + bias[tokens[i]] : logit;
+      }
   }
 }
 
@@ -140,32 +189,33 @@ tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int
   if (!feeds_only_select(step, index)) return TOLKA_OK;
   const tolka_linear *op = &step->program->ops[index].linear;
   view edits = ints_in(step, step->program->ops[index + 1].select.edits);
-  shortlist_job job = {session, op, .output = floats_in(step, op->output),
-                       .x = floats_in(step, op->x)};
-  TRY(check_linear(op, job.output, job.x, floats_in(step, op->residual)));
+  view output = floats_in(step, op->output), x = floats_in(step, op->x);
+  TRY(check_linear(op, output, x, floats_in(step, op->residual)));
+  int64_t longest = output.width / LEAST_SAVING, depth = op->weight->depth;
   if (op->weight->layout.encoding != TOLKA_INT8 || op->weight->vendor || op->gate ||
-      op->activation || op->residual.value || edits.width != EDIT_FIELDS || !job.x.rows ||
-      edits.rows < job.x.rows)
+      op->activation || op->residual.value || edits.width != EDIT_FIELDS || !x.rows ||
+      edits.rows < x.rows || x.rows * longest > INT32_MAX)
     return TOLKA_OK;
 
-  int32_t longest = job.output.width / LEAST_SAVING;
-  if ((int64_t)job.x.rows * longest > INT32_MAX) return TOLKA_OK;
   size_t bytes = 0;
-  place(&bytes, divide_up(job.output.width, WORD_BITS) * sizeof(uint64_t));
-  size_t offsets_at = place(&bytes, (job.x.rows + 1) * sizeof(int32_t));
-  size_t tokens_at = place(&bytes, (size_t)job.x.rows * longest * sizeof(int32_t));
+  place(&bytes, divide_up(output.width, WORD_BITS) * sizeof(uint64_t));
+  size_t rows_at = place(&bytes, x.rows * sizeof(allowed_row));
+  size_t groups_at = place(&bytes, (x.rows + 1) * sizeof(int32_t));
+  size_t tokens_at = place(&bytes, x.rows * longest * sizeof(int32_t));
   TRY(scratch_reserve(&session->shared, bytes));
-  int32_t *offsets = (int32_t *)(session->shared.data + offsets_at);
-  int32_t *tokens = (int32_t *)(session->shared.data + tokens_at);
-  *is_done =
-      list_tokens(edits, job.output, longest, (uint64_t *)session->shared.data, offsets, tokens);
-  job.offsets = offsets;
-  job.tokens = tokens;
+  char *memory = session->shared.data;
+  shortlist_job job = {session,
+                       op,
+                       x,
+                       (allowed_row *)(memory + rows_at),
+                       (int32_t *)(memory + groups_at),
+                       .tokens = (int32_t *)(memory + tokens_at)};
+  /* The lists' logits lie one after another in the room for the whole rows. */
+  *is_done = list_rows(&job, edits, (int32_t)longest, (uint64_t *)memory, output.floats);
   if (*is_done) TRY(copy_weights(&job, is_done));
   if (!*is_done) return TOLKA_OK;
-  TRY(reserve_per_thread(session, 2 * op->weight->depth * sizeof(float)));
-  int64_t floats_per_row = (int64_t)offsets[job.x.rows] / job.x.rows * op->weight->depth / 4;
-  for_each_row(session, job.x.rows, 1 + floats_per_row, multiply_row, &job);
-  return select_among(session, step, &step->program->ops[index + 1].select,
-                      (token_lists){offsets, tokens});
+  TRY(reserve_per_thread(session, depth * (2 * sizeof(float) + LISTED_TILE * sizeof(int16_t))));
+  int64_t floats_per_group = job.token_count / job.group_count * depth / 4;
+  for_each_row(session, job.group_count, 1 + floats_per_group, multiply_group, &job);
+  return select_among(session, step, &step->program->ops[index + 1].select, job.rows);
 }

@@ -68,10 +68,13 @@ static void edit(tolka_buffer *buffers, int32_t row, int32_t kind, int32_t first
 
 static void repeat_edits(tolka_buffer *buffers, int32_t row, const tolka_search *search,
                          int32_t first, int32_t end) {
-  for (int64_t i = first; i < end; i++) {
-    const int32_t *given = search->edits + 4 * i;
-    edit(buffers, row, given[1], given[2], given[3], search->amounts[i]);
-  }
+  int64_t count = end - first;
+  if (!count) return;
+  int32_t *edits = extend(&buffers[TOLKA_EDITS], end - first);
+  memcpy(edits, search->edits + 4 * (int64_t)first, 4 * count * sizeof *edits);
+  for (int64_t i = 0; i < count; i++) edits[4 * i] = row;
+  memcpy(extend(&buffers[TOLKA_AMOUNTS], end - first), search->amounts + first,
+         count * sizeof(float));
 }
 
 static void apply_rules(tolka_search_batch *batch, int32_t row, const tolka_search *search,
