@@ -53,7 +53,7 @@ def check(program, size, width, batches):
             given = inputs(random, size, width, counts)
             expected = whole.run(given, widths)
             for short, names in zip(rigs, wanted, strict=True):
-                found = short.run(given, widths, seconds := np.zeros(len(short.program.ops)))
+                found = short.run(given, widths, seconds := np.zeros(len(short.step.program.ops)))
                 skips.append(seconds[-1] == 0)  # Select's time then counts as the product's.
                 for name in names:
                     np.testing.assert_array_equal(found[name], expected[name], name)
