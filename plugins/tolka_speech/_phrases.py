@@ -18,8 +18,9 @@ _SLACK = 0.3
 """Models' times are often off by so many seconds."""
 _SNAP = 0.7
 """A boundary between phrases that is this near a pause belongs there."""
-_FASTEST_TOKEN, _SLOWEST_TOKEN = 0.18, 0.6
-_CLEAR_MISS = 2
+_SLOWEST_TOKEN = 0.6
+_CUT_REACHES = 1, 5
+"""Seconds from missed speech within which a pause is sought."""
 _SHORTEST_MISS, _SHORTEST_WHOLE_MISS = 0.8, 0.3
 """Seconds of speech without text that count: anywhere, and from one pause to the next."""
 
@@ -79,23 +80,14 @@ def missed(clip: Clip, phrases: Sequence[Phrase]) -> list[tuple[int, int]]:
 
 def cut_beside(clip: Clip, miss: tuple[int, int]) -> int | None:
     """A place that parts missed speech from the speech before it, or else from that after it."""
-    reach, least = round(1 / CHUNK_SECONDS), _SHORTEST_WHOLE_MISS
-    start, stop = miss
-    for first, last in ((start - reach, start), (stop, stop + reach)):
-        cut = clip.best_cut(min(max(0, first), len(clip) - 1), min(last, len(clip) - 1))
-        if min(clip[:cut].speech_seconds, clip[cut:].speech_seconds) >= least:
-            return cut
-    return None
-
-
-def ends_at(clip: Clip, phrases: Sequence[Phrase], cut: int) -> bool:
-    """Whether the text stops in a pause at `cut`, and is too short to hold the speech after it."""
-    if not phrases or clip.speech[cut]:
-        return False
-    pieces = phrases[-1].pieces
-    start, end = pieces[0].start, pieces[-1].end
-    is_short = sum(len(piece.tokens) for piece in pieces) <= (end - start) / _FASTEST_TOKEN
-    return is_short and end <= cut * CHUNK_SECONDS and clip[cut:].speech_seconds >= _CLEAR_MISS
+    (start, stop), cuts = miss, []
+    for reach in (round(seconds / CHUNK_SECONDS) for seconds in _CUT_REACHES):
+        for first, last in ((start - reach, start), (stop, stop + reach)):
+            cut = clip.best_cut(min(max(0, first), len(clip) - 1), min(last, len(clip) - 1))
+            if min(clip[:cut].speech_seconds, clip[cut:].speech_seconds) >= _SHORTEST_WHOLE_MISS:
+                cuts.append(cut)
+    # A model mishears a word that is cut in two, and skips what is left of its sentence.
+    return min(cuts, key=lambda cut: bool(clip.speech[cut]), default=None)
 
 
 def snapped(clip: Clip, times: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -122,13 +114,12 @@ def placed(clip: Clip, phrases: Sequence[Phrase], with_words: bool) -> Iterator[
     latest = 0.0
     for phrase in phrases:
         groups: list[list[Piece]] = []
-        for piece in phrase.pieces:
-            start, end = _within_speech(clip, piece) if phrase.has_words else piece[:2]
-            start = max(latest, round(clip.recording_time(start), 3))
+        for piece in _timed_words(clip, phrase.pieces) if phrase.has_words else phrase.pieces:
+            start = max(latest, round(clip.recording_time(piece.start), 3))
             if not groups or start - latest >= _LONG_PAUSE:
                 groups.append([])
             # An end that lies on a cut belongs to the chunk before it.
-            latest = max(start, round(clip.recording_time(end - 1e-6), 3))
+            latest = max(start, round(clip.recording_time(piece.end - 1e-6), 3))
             groups[-1].append(piece._replace(start=start, end=latest))
         for pieces in groups:
             words = (Word(p.start, p.end, p.text.strip(), p.probability) for p in pieces)
@@ -140,6 +131,18 @@ def placed(clip: Clip, phrases: Sequence[Phrase], with_words: bool) -> Iterator[
                 words=tuple(words) if with_words else (),
                 tokens=tuple(token for piece in pieces for token in piece.tokens),
             )
+
+
+def _timed_words(clip: Clip, words: Sequence[Piece]) -> list[Piece]:
+    """A sentence's first word is often laid on a doubtful sound, long before the sentence."""
+    timed = [Piece(*_within_speech(clip, word), *word[2:]) for word in words]
+    for index, (word, later) in enumerate(pairwise(timed)):
+        opens = not (index and timed[index - 1].text[-1:].isalnum()) and word.text[-1:].isalnum()
+        if opens and _is_long(clip, word.end - 1e-6, later.start):
+            heard = clip[int(word.start / CHUNK_SECONDS) : math.ceil(word.end / CHUNK_SECONDS)]
+            if not (len(heard) and heard.is_certain):
+                timed[index] = word._replace(start=later.start, end=later.start)
+    return timed
 
 
 def _within_speech(clip: Clip, word: Piece) -> tuple[float, float]:

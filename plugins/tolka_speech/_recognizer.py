@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from tolka_speech._clips import CHUNK_SECONDS, Clip
-from tolka_speech._phrases import Phrase, cut_beside, ends_at, missed, placed
+from tolka_speech._phrases import Phrase, cut_beside, missed, placed
 from tolka_speech.transcript import Segment
 
 _MOST_CUTS = 3
@@ -80,17 +80,14 @@ class Recognizer(ABC):
     def _checked(self, clips: Sequence[Clip], cuts: int) -> Iterator[tuple[Clip, list[Phrase]]]:
         """Models stop early, or skip a speaker. Such a clip is cut there, and heard again.
 
-        Unless the text clearly ends at the cut, both parts are, or words could appear twice.
+        Both parts are: a model that skips a sentence may give its times to the next ones.
         """
         results = self.recognize(clips, Pass.AGAIN if cuts else Pass.FIRST)
         for clip, phrases in zip(clips, results, strict=True):
             misses = missed(clip, phrases)
             cut = next(filter(None, (cut_beside(clip, miss) for miss in misses)), None)
             if cut and cuts < _MOST_CUTS:
-                parts = [clip[:cut], clip[cut:]]
-                if ends_at(clip, phrases, cut) and not missed(parts[0], phrases):
-                    yield parts.pop(0), phrases
-                yield from self._checked(parts, cuts + 1)
+                yield from self._checked([clip[:cut], clip[cut:]], cuts + 1)
                 continue
             for start, stop in misses:
                 first, last = clip.places[[start, stop - 1]].tolist()

@@ -22,8 +22,8 @@ from speech.recordings import (
     word_error_rate,
 )
 from speech.speech_models import noise
-from tolka_speech._clips import CHUNK, Listener
-from tolka_speech._phrases import Phrase, Piece
+from tolka_speech._clips import CHUNK, Clip, Listener
+from tolka_speech._phrases import Phrase, Piece, cut_beside, placed
 from tolka_speech._recognizer import Recognizer
 from tolka_speech.transcript import Segment
 
@@ -122,6 +122,42 @@ def test_skipped_speech_is_heard_again_or_reported(which, caplog):
     assert [segment.text for segment in recognizer.segments(clips)] == ["1", "2", "3"]
     recognizer.warn_of_unheard_speech()
     assert "at 5.0 to 7.0 s" in caplog.text
+
+
+def clip_of(scores, lengths, places=None):
+    scores = np.repeat(np.float32(scores), lengths)
+    places = np.arange(len(scores)) if places is None else places
+    return Clip(np.repeat(scores, CHUNK), places, scores)
+
+
+def test_missed_speech_is_not_cut_in_the_middle_of_its_sentence():
+    clip = clip_of([1, 0, 1], [120, 14, 100])
+    assert 120 <= cut_beside(clip, (0, 30)) < 134
+
+
+class Shifting(Forgetful):
+    """Skips the first of several bursts, and gives each text the times of the burst before it."""
+
+    def recognize(self, clips, kind):
+        return [list(self._phrases(clip)) for clip in clips]
+
+    def _phrases(self, clip):
+        for times, (start, end) in zip(clip.spans, clip.spans[1:] or clip.spans, strict=False):
+            level = round(10 * float(clip.samples[int((start + end) / 2 * RATE)]))
+            yield Phrase([Piece(*times, f" {level}", range(5))], False, Segment(0, 0, ""))
+
+
+def test_text_with_shifted_times_is_neither_lost_nor_repeated():
+    clip = clip_of([0.1, 0, 0.2, 0, 0.3], [80, 14, 80, 14, 80])
+    assert [segment.text for segment in Shifting(0).segments([clip])] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(("score", "texts"), [(0.7, ["Please hold."]), (1, ["Please", "hold."])])
+def test_a_first_word_on_a_doubtful_sound_joins_its_sentence(score, texts):
+    clip = clip_of([score, 0, 1], [10, 20, 30], np.r_[:20, 1000:1040])
+    words = [Piece(0, 0.3, " Please", [1]), Piece(1, 1.9, " hold.", [2])]
+    segments = placed(clip, [Phrase(words, True, Segment(0, 0, ""))], with_words=True)
+    assert [segment.text for segment in segments] == texts
 
 
 FEATURES = """
