@@ -9,6 +9,7 @@ from benchmarks.chart import chart
 from benchmarks.compare import compare
 from benchmarks.contention import serving_beside, serving_embeddings
 from benchmarks.quality import quality
+from benchmarks.scaling import scaling
 from benchmarks.serving import serving
 from benchmarks.speech import speech
 from benchmarks.translation import translation
@@ -21,6 +22,7 @@ click.Group(
         chart,
         compare,
         quality,
+        scaling,
         serving,
         serving_beside,
         serving_embeddings,

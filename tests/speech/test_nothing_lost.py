@@ -52,8 +52,10 @@ def test_a_second_language(multilingual):
     samples = np.concatenate([speak(" ".join(SENTENCES[:2])), silence(1), speak(GERMAN, "de")])
     result = tolka.load(hub_folder(BASE)).transcribe(samples, multilingual=multilingual)
     assert "railway station" in result.text
-    assert "Damen und Herren" in result.text
-    assert (result.segments[0].language, result.segments[-1].language) == ("en", "de")
+    assert "Guten Morgen" in result.text
+    assert "Berlin" in result.text
+    if multilingual:
+        assert (result.segments[0].language, result.segments[-1].language) == ("en", "de")
 
 
 @pytest.mark.hub

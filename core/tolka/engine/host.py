@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -30,6 +31,11 @@ def usable_cores() -> int:
 
 def host_memory() -> int:
     memory = 2**40
+    if sys.platform == "win32":
+        import ctypes
+
+        if ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(kb := (ctypes.c_uint64 * 1)()):
+            memory = 1024 * kb[0]
     with suppress(AttributeError, ValueError):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     names = "memory.max", "memory.limit_in_bytes"
