@@ -75,7 +75,7 @@ def _speed(translate: Callable[[], int], rounds: int) -> float:
 
 
 def _marian_speed(model: str, lines: list[str], batch: int, rounds: int) -> float:
-    import pymarian  # type: ignore[import-not-found]
+    import pymarian  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
     translator = pymarian.Translator(
         f"-m {model} -v {' '.join(_VOCABULARIES)} --shortlist {_SHORTLIST} false --beam-size 1 "

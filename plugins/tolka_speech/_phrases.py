@@ -135,7 +135,7 @@ def placed(clip: Clip, phrases: Sequence[Phrase], with_words: bool) -> Iterator[
 
 def _timed_words(clip: Clip, words: Sequence[Piece]) -> list[Piece]:
     """A sentence's first word is often laid on a doubtful sound, long before the sentence."""
-    timed = [Piece(*_within_speech(clip, word), *word[2:]) for word in words]
+    timed = [_within_speech(clip, word) for word in words]
     for index, (word, later) in enumerate(pairwise(timed)):
         opens = not (index and timed[index - 1].text[-1:].isalnum()) and word.text[-1:].isalnum()
         if opens and _is_long(clip, word.end - 1e-6, later.start):
@@ -145,11 +145,11 @@ def _timed_words(clip: Clip, words: Sequence[Piece]) -> list[Piece]:
     return timed
 
 
-def _within_speech(clip: Clip, word: Piece) -> tuple[float, float]:
+def _within_speech(clip: Clip, word: Piece) -> Piece:
     """Models give a pause to the word beside it. This takes it away again."""
     parts = [(max(word.start, start), min(word.end, end)) for start, end in clip.spans]
     start, end = max(parts, key=lambda part: part[1] - part[0])
     if start < end:
-        return start, end
+        return word._replace(start=start, end=end)
     # A word that the detector missed stays, unless it lies across a cut.
-    return (end, end) if _is_long(clip, word.start, word.end) else (word.start, word.end)
+    return word._replace(start=end, end=end) if _is_long(clip, word.start, word.end) else word

@@ -1,5 +1,7 @@
 """An output layer skips the tokens that Select bans, and no result changes by a bit."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -27,7 +29,7 @@ def inputs(random, size, width, counts):
     edits = []
     for row, count in enumerate(counts):
         edges = np.r_[-1, np.sort(random.choice(size, count, replace=False)), size]
-        own = [(Edit.BAN, a + 1, b) for a, b in zip(edges, edges[1:], strict=False)]
+        own = [(Edit.BAN, a + 1, b) for a, b in pairwise(edges)]
         for kind in random.choice([Edit.ADD, Edit.PENALIZE, Edit.PREFER], 2, p=[0.45, 0.45, 0.1]):
             span = np.sort(random.integers(0, size + 1, 2))
             own.insert(random.choice([0, len(own)]), (kind, *span))
