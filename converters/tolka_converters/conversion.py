@@ -31,7 +31,7 @@ CALIBRATION_TOKENS = 16384
 _FEW_TOKENS = 4096
 UNCALIBRATED = (
     "int4 without calibration rounds each weight to its nearest level. That raises the perplexity "
-    "of small models by 8 to 25%, and calibration by 4 to 5%. Give --calibration FILE, with "
+    "of small models by 5 to 25%, and calibration by 1 to 5%. Give --calibration FILE, with "
     "some 80 kB of text like the model's input."
 )
 

@@ -138,7 +138,7 @@ def test_converted_weights_and_their_cache(tmp_path, stored, width):
 
 @pytest.mark.hub
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "size", "limit"), [(SMOL, 3, 1.01), (GPT2, 2, 1.04)])
+@pytest.mark.parametrize(("name", "size", "limit"), [(SMOL, 3, 1.01), (GPT2, 2, 1.01)])
 def test_int8_keeps_the_perplexity(data_file, name, size, limit):
     import transformers
 

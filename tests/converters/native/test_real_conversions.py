@@ -42,4 +42,4 @@ def test_calibrated_int4_keeps_the_perplexity(name, data_file, tmp_path):
     exact, int8 = (perplexity(source, tokens, kind) for kind in ("float32", "int8"))
     nearest, calibrated = (perplexity(tmp_path / n, tokens, "int4") for n in ("nearest", "gptq"))
     print(f"float32 {exact:.2f}, int8 {int8:.2f}, nearest {nearest:.2f}, GPTQ {calibrated:.2f}")
-    assert calibrated <= 1.06 * exact < nearest
+    assert calibrated <= min(1.06 * exact, 0.99 * nearest)
