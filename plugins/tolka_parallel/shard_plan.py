@@ -115,6 +115,8 @@ class Plan:
                     self._pin(op.residual, op.output)
                 if op.residual or op.norm or op.gate or op.activation:
                     self._pin(op.x)  # These need the whole sum, or the whole row.
+                if not op.weight.quantize:
+                    self._pin(op.x)  # Such a matrix is small, and its result may be the logits.
             case ops.Activate():
                 self._tie(op.output, op.x)
             case ops.Add() | ops.Multiply():

@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tolka_speech._clips import CHUNK_SECONDS, Clip, runs
+from tolka_speech._spacing import ends_sentence
 from tolka_speech.transcript import Segment, Word
 
 _LONG_PAUSE = 1.5
@@ -137,7 +138,7 @@ def _timed_words(clip: Clip, words: Sequence[Piece]) -> list[Piece]:
     """A sentence's first word is often laid on a doubtful sound, long before the sentence."""
     timed = [_within_speech(clip, word) for word in words]
     for index, (word, later) in enumerate(pairwise(timed)):
-        opens = not (index and timed[index - 1].text[-1:].isalnum()) and word.text[-1:].isalnum()
+        opens = (not index or ends_sentence(timed[index - 1].text)) and not ends_sentence(word.text)
         if opens and _is_long(clip, word.end - 1e-6, later.start):
             heard = clip[int(word.start / CHUNK_SECONDS) : math.ceil(word.end / CHUNK_SECONDS)]
             if not (len(heard) and heard.is_certain):

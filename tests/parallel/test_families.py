@@ -1,6 +1,7 @@
 """Every family's shards against its whole model."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -154,3 +155,14 @@ def test_int8_keeps_the_perplexity(data_file, name, size, limit):
     exact = perplexity(compute_type="float32")
     print(f"{name}: {split[0]:.2f} in int8 on {size} ranks, {exact:.2f} in float32")
     assert 1 / limit < split[0] / exact < limit
+
+
+def test_an_output_layer_with_outliers_sums_no_logits_over_ranks(tmp_path):
+    def sums(bias):
+        oracle = save_random_model(tiny.gpt2(), folder := tmp_path / str(bias))
+        oracle.transformer.ln_f.bias.data += bias
+        oracle.save_pretrained(folder)
+        load = partial(tolka.Generator, folder, tensor_parallel=True)
+        return on_ranks(2, lambda _: count(load(), ops.AllReduce))
+
+    assert sums(20) == sums(0)

@@ -162,6 +162,13 @@ def test_a_first_word_on_a_doubtful_sound_joins_its_sentence(score, texts):
     assert [segment.text for segment in segments] == texts
 
 
+def test_a_later_word_stays_before_a_long_pause():
+    clip = clip_of([0.7, 0, 1], [10, 20, 30], np.r_[:20, 1000:1040])
+    words = [Piece(0, 0.1, " Yes,", [1]), Piece(0.1, 0.3, " John", [2]), Piece(1, 2, " Then", [3])]
+    segments = placed(clip, [Phrase(words, True, Segment(0, 0, ""))], with_words=True)
+    assert [segment.text for segment in segments] == ["Yes, John", "Then"]
+
+
 FEATURES = """
 import hashlib, numpy as np
 from tolka_speech import _features as f

@@ -40,12 +40,15 @@ class _Projection(Weight):
             yield Block(np.einsum("rc,dc->rd", block.decode(), self._directions))
 
 
-def _find_directions(parts: Parts, norm: Norm, scale: float) -> NDArray[np.float32] | None:
+def _find_directions(
+    parts: Parts, norm: Norm, scale: float, width: int
+) -> NDArray[np.float32] | None:
     """Orthonormal rows, if the norm's output is mostly along them."""
     known = dict(parts.weights.items())
-    if not norm.gain or "decoder.norm.weight" not in known:
+    stored = known.get("decoder.norm.weight")
+    if not (norm.gain and stored and stored.shape == (width,) and width > _RANK):
         return None
-    gain = known["decoder.norm.weight"].array().astype(np.float64) + norm.gain_offset
+    gain = stored.array().astype(np.float64) + norm.gain_offset
     bias = np.zeros_like(gain)
     if norm.bias and "decoder.norm.bias" in known:
         bias += known["decoder.norm.bias"].array()
@@ -54,7 +57,7 @@ def _find_directions(parts: Parts, norm: Norm, scale: float) -> NDArray[np.float
     bias[channels] = 0
     length = np.sqrt(np.square(bias).sum())
     kept = energy[channels].sum() + (length * scale) ** 2
-    if len(gain) <= _RANK or not max(_LEAST_SHARE * energy.sum(), _LEAST_LENGTH**2) < kept < np.inf:
+    if not max(_LEAST_SHARE * energy.sum(), _LEAST_LENGTH**2) < kept < np.inf:
         return None
     directions = np.zeros((_RANK, len(gain)), np.float32)
     directions[range(len(channels)), channels] = 1
@@ -67,7 +70,7 @@ def output_layer(parts: Parts, x: Value, head: Head, norm: Norm | None) -> Value
     builder, take = parts.builder, parts.weights.take
     if _DIRECTIONS in parts.weights:
         directions, logits = take(_DIRECTIONS, _RANK, x.width), take(_LOGITS, head.size, _RANK)
-    elif norm and (found := _find_directions(parts, norm, head.input_scale)) is not None:
+    elif norm and (found := _find_directions(parts, norm, head.input_scale, x.width)) is not None:
         directions = constant(_DIRECTIONS, found)
         logits = _Projection(take("head.weight", head.size, x.width), found)
     else:
