@@ -166,7 +166,7 @@ def test_an_archive_saved_without_checksums(tmp_path):
     np.testing.assert_array_equal(logits(load(tmp_path)), logits(load(files)))
 
 
-def test_a_load_from_the_cache_computes_no_checksums(tmp_path, monkeypatch):
+def test_a_load_from_the_cache_checks_no_matrix_again(tmp_path, monkeypatch):
     save_random_model(tiny.llama(vocab_size=12000), tmp_path / "source")
     folder = convert(tmp_path / "source", tmp_path / "model", verify=False)
     # A file this new has no fingerprint yet.
@@ -176,7 +176,7 @@ def test_a_load_from_the_cache_computes_no_checksums(tmp_path, monkeypatch):
     load(folder)
     assert len(hashed) == 21
     load(folder)
-    assert len(hashed) == 21
+    assert len(hashed) == 22  # The final norm's gains are read, to look for outliers.
 
 
 def test_a_changed_side_file_is_reported(caplog):

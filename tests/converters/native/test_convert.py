@@ -192,8 +192,9 @@ def test_a_failure_leaves_the_earlier_output(value, quantization, message, llama
 
 def test_a_ruined_model_is_not_called_done(llama, out):
     def unbalance(tensors):
-        tensors["model.norm.weight"][0] *= 1e4
-        tensors["lm_head.weight"][:, 0] /= 1e4
+        tensors["model.layers.0.post_attention_layernorm.weight"][0] *= 1e4
+        for name in ("gate", "up"):
+            tensors[f"model.layers.0.mlp.{name}_proj.weight"][:, 0] /= 1e4
 
     edit_tensors(llama, unbalance)
     result = run("convert", llama, "-o", out, "--quantization", "int8")
