@@ -76,7 +76,8 @@ def test_a_load_on_the_cpu_opens_no_gpu_library(installed):
 
 def test_the_library_has_code_for_its_devices(installed):
     library = registry().backends[installed].get().library_path.read_bytes()
-    marks = {"cuda": [b".nv_fatbin"], "rocm": [b"amdhsa--gfx90a", b"amdhsa--gfx1030"]}
+    devices = os.environ.get("TOLKA_ROCM_ARCHITECTURES", "gfx90a,gfx1030").split(",")
+    marks = {"cuda": [b".nv_fatbin"], "rocm": [f"amdhsa--{name}".encode() for name in devices]}
     assert [mark for mark in marks[installed] if mark not in library] == []
 
 
