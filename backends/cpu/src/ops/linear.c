@@ -49,6 +49,18 @@ static int64_t spill_room(const tolka_weight *matrix) {
   return matrix->long_runs ? 2 * matrix->depth / QUAD + CACHE_LINE / sizeof(spill) : 0;
 }
 
+float row_to_round(const kernel_table *kernels, const tolka_linear *op, float *work, const float *x,
+                   int32_t width) {
+  if (op->norm.width) {
+    kernels->normalize(work, x, width, &op->norm);
+    x = work;
+  }
+  if (op->weight->layout.rotated) return kernels->rotate_blocks(work, x, width);
+  memmove(work, x, width * sizeof(float));
+  memset(work + width, 0, (op->weight->depth - width) * sizeof(float));
+  return 0;
+}
+
 static void prepare_row(const void *argument, int64_t row, int thread) {
   const linear_job *job = argument;
   const kernel_table *kernels = job->session->kernels;
@@ -61,17 +73,8 @@ static void prepare_row(const void *argument, int64_t row, int thread) {
     kernels->normalize((float *)prepared, x, width, norm);
     return;
   }
-  float *work = (float *)thread_memory(job->session, thread), peak = 0;
-  if (norm->width) {
-    kernels->normalize(work, x, width, norm);
-    x = work;
-  }
-  if (matrix->layout.rotated) {
-    peak = kernels->rotate_blocks(work, x, width);
-  } else {
-    memmove(work, x, width * sizeof(float));
-    memset(work + width, 0, (depth - width) * sizeof(float));
-  }
+  float *work = (float *)thread_memory(job->session, thread);
+  float peak = row_to_round(kernels, job->op, work, x, width);
   if (matrix->layout.encoding == TOLKA_INT4) {
     kernels->round_groups((int8_t *)prepared, work, depth);
     return;

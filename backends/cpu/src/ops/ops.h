@@ -48,6 +48,9 @@ tolka_status select_among(tolka_session *session, const tolka_step *step, const 
 tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int32_t index,
                              bool *is_done);
 
+/* Normalise, pad and rotate a row into `work`. Returns its largest magnitude, if it is rotated. */
+float row_to_round(const kernel_table *kernels, const tolka_linear *op, float *work, const float *x,
+                   int32_t width);
 tolka_status check_linear(const tolka_linear *op, view output, view x, view residual);
 /* `Linear` on given memory, for ops that are made of products. */
 tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,

@@ -22,8 +22,8 @@ typedef struct {
   /* Each group's first row, and then the end. A group is a few rows with one list, as beams are. */
   int32_t *groups, group_count;
   int32_t *tokens, token_count; /* All lists. */
-  const int32_t *places;        /* Of each token's copy, from 1. */
-  const int8_t *copies;
+  int32_t *places;              /* Of each token's copy, from 1. */
+  int8_t *copies;
 } shortlist_job;
 
 static void ban_range(uint64_t *banned, int32_t first, int32_t end) {
@@ -90,54 +90,47 @@ static bool list_rows(shortlist_job *job, view edits, int32_t longest, uint64_t 
   return true;
 }
 
+/* Add the rows that the session lacks. False if there is no room for them. */
+static bool copy_missing(const shortlist_job *job, int64_t room) {
+  const tolka_weight *matrix = job->op->weight;
+  row_copies *kept = &job->session->copies;
+  for (const int32_t *token = job->tokens; token < job->tokens + job->token_count; token++) {
+    if (job->places[*token]) continue;
+    if (kept->count == room) return false;
+    char *copy = (char *)job->copies + (int64_t)kept->count * matrix->depth;
+    read_encoded_row(job->session->kernels, copy, matrix, *token);
+    job->places[*token] = ++kept->count;
+  }
+  return true;
+}
+
 /* Clears `is_done` if these tokens alone are too many to keep. */
 static tolka_status copy_weights(shortlist_job *job, bool *is_done) {
   const tolka_weight *matrix = job->op->weight;
   row_copies *kept = &job->session->copies;
-  int32_t size = matrix->layout.rows, count = job->token_count;
-  int64_t depth = matrix->depth, room = least(size, MOST_COPIED_BYTES / depth);
+  int64_t size = matrix->layout.rows, room = least(size, MOST_COPIED_BYTES / matrix->depth);
   size_t bytes = 0;
   place(&bytes, size * sizeof(int32_t));
-  size_t copies_at = place(&bytes, room * depth);
+  size_t copies_at = place(&bytes, room * matrix->depth);
   if (kept->matrix != matrix) {
     kept->matrix = NULL;
     TRY(scratch_reserve(&kept->memory, bytes));
   }
-  int32_t *places = (int32_t *)kept->memory.data;
-  for (int32_t i = 0, starts = 0; i < count || kept->matrix != matrix;) {
-    if (kept->matrix != matrix) {
-      memset(places, 0, size * sizeof *places);
-      kept->matrix = matrix;
-      kept->count = i = 0;
-      starts++;
-    } else if (places[job->tokens[i]]) {
-      i++;
-    } else if (kept->count < room) {
-      char *copy = kept->memory.data + copies_at + kept->count * depth;
-      read_encoded_row(job->session->kernels, copy, matrix, job->tokens[i]);
-      places[job->tokens[i]] = ++kept->count;
-    } else if (starts) {
-      *is_done = false;
-      break;
-    } else {
-      kept->matrix = NULL;
-    }
-  }
-  job->places = places;
-  job->copies = (const int8_t *)kept->memory.data + copies_at;
+  job->places = (int32_t *)kept->memory.data;
+  job->copies = (int8_t *)kept->memory.data + copies_at;
+  if (kept->matrix && copy_missing(job, room)) return TOLKA_OK;
+  memset(job->places, 0, size * sizeof *job->places);
+  kept->matrix = matrix;
+  kept->count = 0;
+  *is_done = copy_missing(job, room);
   return TOLKA_OK;
 }
 
 /* As the whole product rounds it. Returns the scale. */
 static float round_row(const shortlist_job *job, int16_t *output, int32_t row, float *work) {
   const kernel_table *kernels = job->session->kernels;
-  const float *x = row_of(job->x, row);
   int32_t depth = job->op->weight->depth;
-  if (job->op->norm.width) {
-    kernels->normalize(work, x, job->x.width, &job->op->norm);
-    x = work;
-  }
-  float peak = kernels->rotate_blocks(work, x, job->x.width);
+  float peak = row_to_round(kernels, job->op, work, row_of(job->x, row), job->x.width);
   int8_t *rounded = (int8_t *)(work + depth);
   float scale = kernels->round_to_int8(rounded, work, depth, peak);
   for (int32_t k = 0; k < depth; k++) output[k] = rounded[k];
