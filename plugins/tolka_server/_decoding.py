@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
-from functools import partial
 from itertools import product
 from typing import Any
 
-from tolka.decoding import Editor
-from tolka.engine import Query
-from tolka.program.ops import Edit
 from tolka.text import ChatPrompt, Delta, TextGenerator
 from tolka_server._replies import ApiError
 from tolka_server._requests import MAX_CHOICES, Generation
@@ -42,12 +37,10 @@ def outputs(
     found = []
     for prompt, draw in product(prompts, range(request.n)):
         length = prompt_length(prompt)
-        has_penalty = request.presence_penalty or request.frequency_penalty
         own = {
             "prompt": prompt,
             "max_tokens": _room(context, length, max_tokens),
             "seed": None if request.seed is None else request.seed % 2**64 + (draw << 64),
-            "logits_processors": [Editor(partial(_penalize, request))] if has_penalty else [],
         }
         found.append(options | own)
     return model.interleaved_deltas(found, interval=interval)
@@ -63,19 +56,14 @@ def check_choices(request: Generation, prompt_count: int) -> None:
 
 
 def _sampling(request: Generation, vocabulary_size: int) -> dict[str, Any]:
-    options = request.model_dump(include={"min_tokens", "stop", "repetition_penalty"})
+    penalties = "repetition_penalty", "presence_penalty", "frequency_penalty"
+    options = request.model_dump(include={"min_tokens", "stop", *penalties})
     options["logit_bias"] = {int(id_): bias for id_, bias in request.logit_bias.items()}
     # A lower temperature always draws the best token, and may overflow float32 on the way.
     if request.temperature >= 1e-5:
         options |= {"temperature": request.temperature, "top_p": request.top_p}
         options["top_k"] = request.top_k if request.top_k < vocabulary_size else 0
     return options
-
-
-def _penalize(request: Generation, query: Query, row: int, tokens: Sequence[int]) -> None:
-    presence, frequency = request.presence_penalty, request.frequency_penalty
-    for token, count in Counter(tokens).items():
-        query.edit(row, Edit.ADD, token, token + 1, -presence - frequency * count)
 
 
 def _room(context: int, read: int, max_tokens: int | None) -> int:

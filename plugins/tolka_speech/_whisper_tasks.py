@@ -16,12 +16,14 @@ from tolka_speech._whisper_tokens import WhisperTokens
 
 
 @dataclass(frozen=True)
-class AtStep:
-    step: int
+class AtFirstStep:
+    forced: int
     rule: Rule
+    search_fields = ()
+    """Native steps begin after the first, so they have nothing to do for it."""
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
-        if len(tokens) == self.step:
+        if len(tokens) == self.forced:
             self.rule.apply(query, row, tokens)
 
 
@@ -33,6 +35,13 @@ class TimestampRules:
     forced: int
     """How many tokens were given. The rules do not look at those."""
     latest_start: int
+
+    @property
+    def search_fields(self) -> dict[str, tuple[int, ...]]:
+        """What native steps need to do the same."""
+        special, times = self.special, self.special.timestamps
+        fields = times.start, times.stop, special.no_timestamps, special.end, self.forced
+        return {"timestamps": fields}
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         special, free = self.special, tokens[self.forced :]

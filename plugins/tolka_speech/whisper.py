@@ -31,7 +31,7 @@ from tolka.engine import Source, wait
 from tolka_speech._alignment import cheapest_path, similarity
 from tolka_speech._audio import Floats
 from tolka_speech._model import SpeechModel, as_batch, invalid_shape, softmax
-from tolka_speech._whisper_tasks import Aligning, AtStep, TimestampRules
+from tolka_speech._whisper_tasks import Aligning, AtFirstStep, TimestampRules
 from tolka_speech._whisper_tokens import WhisperTokens, is_list
 
 _MAX_FILTER_WIDTH = 129
@@ -143,7 +143,7 @@ class Whisper(SpeechModel):
         ):
             rules: list[Rule] = [suppress]
             if suppress_blank:
-                rules.append(AtStep(len(forced), BanTokens(special.suppressed_first)))
+                rules.append(AtFirstStep(len(forced), BanTokens(special.suppressed_first)))
             if head[-1] != special.no_timestamps:
                 rules.append(TimestampRules(special, len(forced), max_initial_timestamp_index))
             task = make_search(

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.decoding.handover import state_of
 from tolka.engine import Query, Runner, non_finite_result
 from tolka.engine.positions import Positions
-from tolka.engine.recurrent import RecurrentState
 from tolka.engine.runner import plain_step
 from tolka.engine.sequence import SequenceGroup
 from tolka.errors import BackendUnavailableError
 from tolka.plugin import registry
-from tolka.program import Program
+from tolka.program import Cache, Program
 from tolka_backend_kit._native import NativeBackend, NativeStep, library_of
 from tolka_backend_kit.abi import constant, ffi
-from tolka_backend_kit.search_record import SearchRecord, table_order
+from tolka_backend_kit.handover import is_native
+from tolka_backend_kit.search_record import SearchRecord
 
 SECONDS_PER_CALL = 0.002
 """New work and cancellations wait this long at most, or for one step."""
@@ -55,6 +55,10 @@ def _number(name: str) -> int:
     return constant("tolka_search_buffer", f"TOLKA_{name}")
 
 
+def _table_order(caches: Iterable[Cache]) -> list[Cache]:
+    return sorted((cache for cache in caches if not cache.is_memory), key=attrgetter("name"))
+
+
 def _buffer_numbers(decoder: Program) -> dict[str, int]:
     names = "ids", "positions", "lengths", "selected", "edits", "amounts", "targets", "sampling"
     numbers = {name: _number(name) for name in (*names, *_TOP, *_SAMPLES)}
@@ -63,7 +67,7 @@ def _buffer_numbers(decoder: Program) -> dict[str, int]:
     for memory in [each for each in decoder.caches if each.is_memory][:1]:
         numbers |= {f"{memory.name}.{part}": _number(f"memory_{part}") for part in parts}
     firsts = range(_number("tables"), _number("search_buffers"), 2)
-    for first, own in zip(firsts, table_order(decoder.caches), strict=False):
+    for first, own in zip(firsts, _table_order(decoder.caches), strict=False):
         found = _number("row_offsets"), first, first + 1
         numbers |= {f"{own.name}.{part}": n for part, n in zip(parts, found, strict=True)}
     return numbers
@@ -78,35 +82,37 @@ class NativeSteps:
         self._buffers = buffers
         self._inputs = [(n, buffers[n], v.width, v.dtype) for n, v in decoder.inputs.items()]
         self._positions = Positions(decoder)
-        self._has_window = any(cache.window for cache in decoder.caches)
+        self._caches = caches = _table_order(decoder.caches)
+        self._has_window = any(cache.window for cache in caches)
+        self._is_recurrent = any(cache.is_recurrent for cache in caches)
         self._batch = batch = ffi.new("tolka_search_batch *")
-        batch.cache_count = sum(not cache.is_memory for cache in decoder.caches)
+        batch.cache_count = len(caches)
         batch.vocabulary_size = decoder.outputs["logits"].width
         weakref.finalize(self, library.release, batch).atexit = False
         self._listed: Any = None
         """The batch's array of searches, or None if they have changed since."""
         self._chosen: dict[SequenceGroup, SearchRecord] = {}
+        self._seconds = SECONDS_PER_CALL
         self._outputs: frozenset[str] = frozenset()
         self._bound: dict[frozenset[str], Any] = {}
 
     def adopt(self, group: SequenceGroup) -> None:
-        recurrent = [each for each in group.states.values() if isinstance(each, RecurrentState)]
-        if (state := state_of(group.task)) is None or (recurrent and group.task.width > 1):
+        search = group.task
+        forks = search.width > 1 or group.scheduling.speculation
+        if not is_native(search) or (forks and self._is_recurrent):
             group.needs_python = True
             return
-        if not all(each.table_in_place() for each in recurrent):
-            return
-        length = len(state.live[0].tokens)
-        if steps := self._loan(group, group.length, length, state.options.max_length):
-            self.groups[group], self._listed = SearchRecord(group, state, steps), None
+        lengths = group.length, len(search._live[0].tokens), search._options.max_length
+        if steps := self._loan(group, *lengths):
+            self.groups[group] = SearchRecord(group, search, self._caches, steps)
+            self._listed = None
 
     def _loan(self, group: SequenceGroup, known: int, length: int, max_length: int) -> int:
         """How many steps a group with `known` tokens, of which `length` are output, may take."""
         steps = max(LEAST_STEPS_PER_LOAN, SLOTS_PER_LOAN // group.task.width)
         steps = min(steps, max_length - length, self._positions.room_after(known))
         # Twice the room, so that a loan is not what makes the cache full.
-        slots = 2 * steps * group.task.width
-        fits = all(s.can_append(-(-slots // len(s.tables))) for s in group.states.values())
+        fits = all(s.can_lend(2 * steps * group.task.width) for s in group.states.values())
         return steps if fits and (steps >= _FEWEST_STEPS or group in self.groups) else 0
 
     def hand_back(self, group: SequenceGroup, has_ended: bool = False) -> None:
@@ -119,22 +125,28 @@ class NativeSteps:
             self._listed, self._chosen = None, {}
 
     def stopped(self) -> list[SequenceGroup]:
-        return [group for group, each in self.groups.items() if each.struct.status != _RUNNING]
+        return [g for g, each in self.groups.items() if each.listener or each.struct.status]
 
     def settle(self, group: SequenceGroup) -> bool:
-        search = self.groups[group].struct
-        if (status := search.status) == _BROKEN:
+        record = self.groups[group]
+        search, status = record.struct, record.struct.status
+        if record.listener and record.report(status == _ENDED):
+            status = _ENDED
+        if status == _RUNNING:
+            return False
+        if status == _BROKEN:
             raise non_finite_result()
         # Python returns a window's old pages.
         may_go_on = status != _ENDED and not search.steps_left and not self._has_window
         lengths = search.position + 1, search.length, search.max_length
         if may_go_on and (steps := self._loan(group, *lengths)):
-            self.groups[group].extend(steps)
+            record.extend(steps)
         else:
             self.hand_back(group, status == _ENDED)
         return bool(status == _ENDED)
 
-    def choose(self, resting: Collection[SequenceGroup]) -> Collection[SequenceGroup]:
+    def choose(self, resting: Collection[SequenceGroup], drafts: int) -> Collection[SequenceGroup]:
+        self._batch.draft_limit = drafts
         if resting or len(self._chosen) != len(self.groups):
             self._listed = None
         if self._listed is None:
@@ -149,6 +161,9 @@ class NativeSteps:
         tops = [2 * search.beams or 1 for search in searches if not search.samples]
         batch.count, batch.top = len(searches), min(max(tops, default=1), batch.vocabulary_size)
         self._outputs = frozenset(_TOP * bool(tops) + _SAMPLES * (len(tops) < len(searches)))
+        # Several listeners must hear of one step's tokens before any hears of the next.
+        listeners = sum(each.listener is not None for each in self._chosen.values())
+        self._seconds = SECONDS_PER_CALL * (listeners < 2)
 
     def run(self) -> None:
         self._list()
@@ -162,7 +177,7 @@ class NativeSteps:
             self._bound[outputs] = ffi.new("int32_t[]", [self._buffers[name] for name in names])
         bound = self._bound[outputs]
         step.lend(
-            lambda *own: self._library.run(self._batch, *own, bound, len(bound), SECONDS_PER_CALL)
+            lambda *own: self._library.run(self._batch, *own, bound, len(bound), self._seconds)
         )
 
     def ask(self, query: Query) -> None:

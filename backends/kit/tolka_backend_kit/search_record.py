@@ -3,82 +3,59 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tolka.decoding import Hypothesis, Rule
-from tolka.decoding.handover import SearchState, resume
+from tolka.decoding import Hypothesis, Rule, TokenEvent
 from tolka.decoding.rules import LogitBias
 from tolka.engine import Query
-from tolka.engine.paged import PagedState
 from tolka.engine.query import selection
-from tolka.engine.recurrent import RecurrentState
 from tolka.engine.sequence import SequenceGroup
-from tolka.engine.state import SequenceState
 from tolka.program import Cache
 from tolka_backend_kit.abi import ffi
+from tolka_backend_kit.handover import NativeSearch, is_fixed, resume, settings_of
 
-_INTS, _DOUBLES = ffi.typeof("int32_t[]"), ffi.typeof("double[]")
-_INT32_MAX = 2**31 - 1
-
-
-def table_order(caches: Iterable[Cache]) -> list[Cache]:
-    return sorted((cache for cache in caches if not cache.is_memory), key=attrgetter("name"))
-
-
-def _tables_of(state: SequenceState) -> bytes:
-    in_place = state.table_in_place() if isinstance(state, RecurrentState) else None
-    return in_place or b"".join(state.tables)
+_SEARCH, _INTS, _FLOATS, _DOUBLES = map(
+    ffi.typeof, ("tolka_search *", "int32_t[]", "float[]", "double[]")
+)
 
 
 class SearchRecord:
-    def __init__(self, group: SequenceGroup, state: SearchState, steps: int) -> None:
-        options, live = state.options, state.live
-        self.group = group
-        caches = table_order(group.states)
-        self.states = [group.states[cache] for cache in caches]
-        self._random = state.random
-        self.struct = struct = ffi.new("tolka_search *")
-        self._held: dict[str, Any] = {}
-        struct.beams = options.beam_size if options.beam_size > 1 else 0
-        struct.max_length = min(options.max_length, _INT32_MAX)
-        struct.min_length = min(options.min_length, _INT32_MAX)
-        struct.ngram_size = min(options.no_repeat_ngram_size, _INT32_MAX)
-        struct.penalty = options.repetition_penalty
-        struct.wanted, struct.needs_best = min(state.wanted, _INT32_MAX), state.needs_best
-        struct.end_count = len(options.end_tokens)
-        self._point("end_tokens", array("i", options.end_tokens))
+    def __init__(
+        self, group: SequenceGroup, search: NativeSearch, caches: Sequence[Cache], steps: int
+    ) -> None:
+        """It may take `steps` before it is extended. `caches` are in the order of its tables."""
+        self.struct = struct = ffi.new(_SEARCH, settings_of(search))
+        self.listener = search._on_token
+        self._group, self._search = group, search
+        self._states = [group.states[cache] for cache in caches]
+        self._held: dict[object, Any] = {}
+        self._ended: list[Hypothesis] = []
+        self._heard, self._heard_score = struct.length, search._live[0].score
+        self._width = struct.beams or struct.count
+        struct.position = group.position
+        self._point("end_tokens", array("i", search._options.end_tokens))
         if group.memory:
             struct.memory_length = len(self._point("memory", group.memory.tables[0]))
-        if state.fixed_rules:
-            self._set_edits(state.fixed_rules)
-        if state.random:
-            struct.samples, struct.top_k = True, options.sampling_topk
-            struct.top_p, struct.temperature = options.sampling_topp, options.sampling_temperature
-            self._words = array("I", state.random.getstate()[1])
-            self._point("random", self._words, "uint32_t[]")
-        struct.count, struct.length, struct.position = (
-            len(live),
-            len(live[0].tokens),
-            group.position,
-        )
-        self._width = max(struct.beams, len(live))
-        self._scores = array("d", [h.score for h in live] + [0] * (self._width - len(live)))
-        self._point("scores", self._scores, _DOUBLES)
-        self._ended: list[Hypothesis] = []
-        tables = [np.frombuffer(_tables_of(each), np.int32) for each in self.states]
+        if fixed := list(filter(is_fixed, search._rules)):
+            self._set_edits(fixed)
+        if speculation := group.scheduling.speculation:
+            context = array("i", [*speculation.hints, *search._prompt])
+            struct.context_length = len(self._point("context", context))
         for table, cache in zip(struct.tables, caches, strict=False):
             table.window = cache.window
-        parts = np.array([h.tokens for h in live], np.int32), *tables
-        self._lay_out([part.reshape(len(live), -1) for part in parts], steps)
+        struct.scores = self._scores = ffi.new(_DOUBLES, 3 * self._width)
+        self._scores[0 : struct.count] = [hypothesis.score for hypothesis in search._live]
+        struct.ended_scores, struct.ended_room = self._scores + self._width, 2 * self._width
+        self._borrow(steps)
+        tokens = [array("i", hypothesis.tokens).tobytes() for hypothesis in search._live]
+        self._lay_out([tokens, *[state.tables for state in self._states]], steps)
 
-    def _point(self, field: str, memory: Any, kind: Any = _INTS) -> Any:
-        self._held[field] = pointer = ffi.from_buffer(kind, memory)
-        setattr(self.struct, field, pointer)
+    def _point(self, member: str, memory: Any, kind: Any = _INTS) -> Any:
+        self._held[member] = pointer = ffi.from_buffer(kind, memory)
+        setattr(self.struct, member, pointer)
         return pointer
 
     def _set_edits(self, rules: Sequence[Rule]) -> None:
@@ -89,36 +66,48 @@ class SearchRecord:
                 self.struct.early_edits = len(rule.biases)
         inputs = selection(query, 1).inputs
         self._point("edits", np.array(inputs["edits"], np.int32))
-        amounts = self._point("amounts", np.array(inputs["amounts"], np.float32), "float[]")
+        amounts = self._point("amounts", np.array(inputs["amounts"], np.float32), _FLOATS)
         self.struct.edit_count = len(amounts)
 
-    def _lay_out(self, parts: Sequence[NDArray[np.int32]], steps: int) -> None:
-        """Room for so many more steps, after the hypotheses' tokens and each cache's tables."""
-        struct, width = self.struct, self._width
-        struct.stride = stride = sum(part.shape[1] + steps for part in parts)
-        self._records = records = np.empty((2 if struct.beams else 1, width, stride), np.int32)
-        struct.next_records = self._point("records", records) + records[0].size * bool(struct.beams)
-        column = 0
-        for index, part in enumerate(parts):
-            records[0, : len(part), column : column + part.shape[1]] = part
-            if index:
-                table, state = struct.tables[index - 1], self.states[index - 1]
-                table.column, table.length = column, part.shape[1]
-                if isinstance(state, PagedState):
-                    slots = ffi.from_buffer(_INTS, state.lend(steps, width))
-                    table.free_slots = self._held[f"slots {index}"] = slots
-            column += part.shape[1] + steps
-        struct.ended_count, struct.ended_room = 0, 2 * width
-        struct.ended_stride = 1 + struct.length + steps
-        self._point("ended", np.empty(2 * width * struct.ended_stride, np.int32))
-        self._point("ended_scores", np.empty(2 * width), _DOUBLES)
+    def _borrow(self, steps: int) -> None:
+        """The slots and the random words for so many steps."""
+        struct = self.struct
+        for index, state in enumerate(self._states):
+            self._held[index] = slots = ffi.from_buffer(_INTS, state.lend(steps, self._width))
+            struct.tables[index].free_slots = slots if len(slots) else ffi.NULL
+        if struct.samples:
+            self._return_words()
+            self._point("words", self._search._random.take(steps * self._width))
         struct.steps_left, struct.status = steps, 0
 
-    def _parts(self) -> list[NDArray[np.int32]]:
+    def _return_words(self) -> None:
+        if words := self._held.pop("words", None):
+            self._search._random.put_back(ffi.buffer(words)[4 * (self.struct.words - words) :])
+
+    def _lay_out(self, parts: Sequence[Sequence[bytes]], steps: int) -> None:
+        """`parts` are each hypothesis's tokens, and its table in each cache. All get more room."""
+        struct, width, room = self.struct, self._width, bytes(4 * steps)
+        column = struct.length + steps
+        for table, (slots, *_) in zip(struct.tables, parts[1:], strict=False):
+            table.column, table.length = column, len(slots) // 4
+            column += table.length + steps
+        struct.stride, struct.ended_stride = column, 1 + struct.length + steps
+        size, copies = width * column, 2 if struct.beams else 1
+        records = room.join(map(room.join, zip(*parts, strict=True)))
+        memory = self._point("records", bytearray(records).ljust(4 * size * copies))
+        struct.next_records = memory + size * (copies - 1)
+        struct.ended = self._held["ended"] = ffi.new(_INTS, struct.ended_room * struct.ended_stride)
+        if self.listener:
+            struct.log_probs = self._held["log_probs"] = ffi.new(_FLOATS, struct.length + steps)
+
+    def _parts(self) -> list[list[bytes]]:
         struct = self.struct
-        records = self._records[int(struct.records != self._held["records"]), : struct.count]
-        spans = [(table.column, table.length) for table in struct.tables[0 : len(self.states)]]
-        return [records[:, start : start + size] for start, size in [(0, struct.length), *spans]]
+        starts = [struct.records + index * struct.stride for index in range(struct.count)]
+        spans = [(table.column, table.length) for table in struct.tables[0 : len(self._states)]]
+        return [
+            [ffi.buffer(start + column, 4 * length)[:] for start in starts]
+            for column, length in [(0, struct.length), *spans]
+        ]
 
     def _collect_ended(self) -> None:
         struct = self.struct
@@ -127,28 +116,42 @@ class SearchRecord:
             tokens = ffi.unpack(start + 1, start[0])
             self._ended.append(Hypothesis(tokens, struct.ended_scores[index]))
         struct.wanted -= struct.ended_count
+        struct.ended_count = 0
+
+    def report(self, has_ended: bool) -> bool:
+        """Tell the listener of the new tokens. True if it ends the search, at any of them."""
+        struct, length = self.struct, self.struct.length
+        assert self.listener
+        for step in range(self._heard, length):
+            log_prob, is_newest = struct.log_probs[step], step + 1 == length
+            self._heard_score += log_prob
+            event = TokenEvent(step, 0, struct.records[step], log_prob, {}, has_ended and is_newest)
+            if self.listener(event) or (not is_newest and self._group.future.cancelled()):
+                self._ended = [Hypothesis(ffi.unpack(struct.records, step + 1), self._heard_score)]
+                struct.ended_count = 0
+                return True
+        self._heard = length
+        return False
 
     def extend(self, steps: int) -> None:
         """After it has used all its steps."""
         self._collect_ended()
+        self._borrow(steps)
         self._lay_out(self._parts(), steps)
 
     def hand_back(self, has_ended: bool) -> None:
-        struct, group, live = self.struct, self.group, []
+        struct, group, live = self.struct, self._group, []
         self._collect_ended()
         if not has_ended or (group.task.shares_prefix and group.task.width == 1):
-            tokens, *tables = self._parts()
-            live = list(map(Hypothesis, tokens.tolist(), self._scores))
-            group.jump_to(struct.position, [hypothesis.tokens for hypothesis in live])
-            for index, (state, rows) in enumerate(zip(self.states, tables, strict=True)):
-                if not isinstance(state, PagedState):
-                    state.length = struct.position
-                    continue
-                lent = self._held[f"slots {index + 1}"]
-                unused = len(lent) - (struct.tables[index].free_slots - lent)
-                state.take_back([row.tobytes() for row in rows], struct.position, unused)
+            texts, *tables = self._parts()
+            tokens = [array("i", text).tolist() for text in texts]
+            group.jump_to(struct.position, tokens)
+            for index, state in enumerate(self._states):
+                lent = self._held[index]
+                unused = len(lent) and len(lent) - (struct.tables[index].free_slots - lent)
+                state.take_back(tables[index], struct.position, unused)
                 state.trim()
-        if self._random and not has_ended:
-            version, _, gauss = self._random.getstate()
-            self._random.setstate((version, tuple(self._words), gauss))
-        resume(group.task, [] if has_ended else live, self._ended, bool(struct.best_has_ended))
+        if not has_ended:
+            live = list(map(Hypothesis, tokens, self._scores))
+            self._return_words()
+        resume(self._search, live, self._ended, bool(struct.best_has_ended))

@@ -6,7 +6,7 @@
 
 #include "tolka_backend.h"
 
-enum { TOLKA_SEARCH_VERSION = 2, TOLKA_SEARCH_CACHES = 4, TOLKA_RANDOM_WORDS = 625 };
+enum { TOLKA_SEARCH_VERSION = 3, TOLKA_SEARCH_CACHES = 4 };
 
 typedef enum { TOLKA_RUNNING, TOLKA_PAUSED, TOLKA_ENDED, TOLKA_BROKEN } tolka_search_status;
 
@@ -15,23 +15,34 @@ typedef struct {
   const int32_t *free_slots; /* Enough for `steps_left`. NULL if each step has the same table. */
 } tolka_search_table;
 
+/* Whisper's. They do not look at the `forced` tokens, and `end` is 0 if there are none. */
+typedef struct {
+  int32_t first, end, none, text_end, forced;
+} tolka_timestamps;
+
 typedef struct {
   int32_t beams; /* 0 if each hypothesis goes its own way. */
   int32_t max_length, min_length, ngram_size, wanted, needs_best, samples;
   float penalty, top_k, top_p, temperature;
+  double presence, frequency;
+  tolka_timestamps timestamps;
   /* Edits that every step makes: `early_edits` before those of the settings above, then the rest.
    */
   int32_t end_count, edit_count, early_edits, memory_length;
   const int32_t *end_tokens, *edits, *memory;
   const float *amounts;
-  uint32_t *random; /* The state of Python's generator. */
+  const int32_t *words; /* Random bits, for each draw in `steps_left`. */
+  /* A lone hypothesis may look up drafts, in the `context` and then its own tokens. */
+  int32_t draft_limit, context_length;
+  const int32_t *context;
 
   tolka_search_status status;
-  int32_t steps_left, position, best_has_ended;
+  int32_t steps_left, position, best_has_ended, drafted;
   /* A live hypothesis has a record of `stride` numbers: `length` tokens, and then its tables. */
   int32_t count, length, stride;
   int32_t *records, *next_records;
   double *scores;
+  float *log_probs; /* Of each of a lone hypothesis's tokens, if not NULL. */
   tolka_search_table tables[TOLKA_SEARCH_CACHES];
   /* An ended one has `ended_stride` numbers: how many tokens, and then those. */
   int32_t ended_count, ended_room, ended_stride;
@@ -63,7 +74,7 @@ typedef enum {
 
 typedef struct {
   tolka_search **searches;
-  int32_t count, cache_count, vocabulary_size, top;
+  int32_t count, cache_count, vocabulary_size, top, draft_limit;
   tolka_buffer buffers[TOLKA_SEARCH_BUFFERS];
   void *memory, *work; /* The first is the library's to `release`. */
   int64_t memory_bytes;

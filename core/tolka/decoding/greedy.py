@@ -44,9 +44,10 @@ class GreedySearch(Search):
             return
         options = self._options
         settings = options.sampling_topk, options.sampling_topp, options.sampling_temperature
-        for row in rows:
+        self._words = self._random.take(len(rows))
+        for row, word in zip(rows, memoryview(self._words).cast("I"), strict=True):
             # 24 bits, so that float32 cannot round the number up to 1.
-            query.want_sample(row, *settings, self._random.getrandbits(24) / 2**24)
+            query.want_sample(row, *settings, (word >> 8) / 2**24)
 
     def _choose(self, answer: Answer, rows: range) -> None:
         options, live, numbers, self._choices = self._options, [], [], []

@@ -40,6 +40,8 @@ class SearchOptions:
     sampling_temperature: float = 1
     seed: int | None = None
     speculative_tokens: int = 0
+    presence_penalty: float = 0
+    frequency_penalty: float = 0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -60,6 +62,8 @@ class SearchOptions:
             ("patience factor", self.patience, MAX_FACTOR),
             ("sampling temperature", self.sampling_temperature, MAX_FACTOR),
             ("repetition penalty", self.repetition_penalty, MAX_FACTOR),
+            ("size of the presence penalty", abs(self.presence_penalty), MAX_FACTOR),
+            ("size of the frequency penalty", abs(self.frequency_penalty), MAX_FACTOR),
         ):
             if value > most:
                 raise ValueError(f"The {label} must be <= {most:.0f}")
@@ -90,6 +94,11 @@ class SearchOptions:
         return not (self._has_beams or self.num_hypotheses > 1 or self.logits_processors)
 
     @property
+    def _edits_own_tokens(self) -> bool:
+        counts = self.presence_penalty or self.frequency_penalty
+        return bool(counts or self.no_repeat_ngram_size or self.repetition_penalty != 1)
+
+    @property
     def _has_beams(self) -> bool:
         return self.beam_size > 1 or self.prefix_bias_beta > 0
 
@@ -106,6 +115,8 @@ class SearchOptions:
         chosen: list[rules.Rule] = [p for p in self.logits_processors if type(p) is rules.Editor]
         if functions := [p for p in self.logits_processors if callable(p)]:
             chosen.append(rules.Processors(functions, prompt))
+        if self.presence_penalty or self.frequency_penalty:
+            chosen.append(rules.CountPenalty(self.presence_penalty, self.frequency_penalty))
         if self.logit_bias:
             chosen.append(rules.LogitBias(self.logit_bias))
         if self.min_length:

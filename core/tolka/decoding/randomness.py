@@ -15,9 +15,23 @@ def seed_unseeded_calls(seed: int) -> None:
     _seeds = random.Random(int(seed))
 
 
-def random_stream(seed: int | None, tokens: Sequence[int], source: Source | None) -> random.Random:
+class RandomStream(random.Random):
+    """Draws take a word of 32 bits each. Those that go unused are put back for later ones."""
+
+    _ahead = b""
+
+    def take(self, count: int) -> bytes:
+        words = self._ahead + self.randbytes(max(0, 4 * count - len(self._ahead)))
+        self._ahead = words[4 * count :]
+        return words[: 4 * count]
+
+    def put_back(self, words: bytes) -> None:
+        self._ahead = words + self._ahead
+
+
+def random_stream(seed: int | None, tokens: Sequence[int], source: Source | None) -> RandomStream:
     """With a `seed`, the stream depends on it and on the example, and on nothing else."""
     if seed is None:
-        return random.Random(_seeds.getrandbits(64))
+        return RandomStream(_seeds.getrandbits(64))
     source_ids = source["ids"] if isinstance(source, Mapping) else ()
-    return random.Random(" ".join(map(str, (seed, "|", *tokens, "|", *source_ids))))
+    return RandomStream(" ".join(map(str, (seed, "|", *tokens, "|", *source_ids))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -42,6 +43,16 @@ class RepetitionPenalty:
 
     def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
         query.edit_each(row, Edit.PENALIZE, set(tokens), self.penalty)
+
+
+@dataclass(frozen=True)
+class CountPenalty:
+    presence: float
+    frequency: float
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        for token, count in Counter(tokens).items():
+            query.edit(row, Edit.ADD, token, token + 1, -self.presence - self.frequency * count)
 
 
 @dataclass(frozen=True)
@@ -147,10 +158,3 @@ class Processors:
             logits[:] = result
         if not np.isfinite(logits.max()):
             raise ValueError("A logits processor left NaN or +infinity, or banned every token")
-
-
-def is_fixed(rule: Rule) -> bool:
-    """Whether it makes the same edits whatever the tokens so far."""
-    if type(rule) is SuppressSequences:
-        return not rule._context_lengths
-    return type(rule) in (BanTokens, AllowOnly, LogitBias)

@@ -56,7 +56,7 @@ class Search(Task):
         self._prompt = prompt
         self._options = options
         self._forced = list(forced[: options.max_length])
-        if options.repetition_penalty != 1 or options.no_repeat_ngram_size:
+        if self._forced and options._edits_own_tokens:
             self.scheduling = Scheduling(named_tokens=self._forced)
         self.source = source
         self._rules = [*options._rules_after(prompt), *rules]

@@ -28,19 +28,14 @@ class SpeculativeSearch(GreedySearch):
         super().__init__(prompt, options, **arguments)
         self._speculation = Speculation(options.speculative_tokens, hints)
         self.scheduling = replace(self.scheduling, speculation=self._speculation)
-        self._random_states: list[Any] = []
-        """After each row's draw. Draws for rows that go unread are taken back."""
 
     def ask(self, query: Query, rows: range) -> None:
         drafted = self._speculation.draft_tokens
         super().ask(query, rows[:1] if drafted else rows)
-        self._random_states = []
-        for index in range(1, len(drafted) + 1):
-            if self._samples:
-                self._random_states.append(self._random.getstate())
-            if self._rules:
-                self._apply_rules(query, rows[index], [*self._live[0].tokens, *drafted[:index]])
-            self._ask_choices(query, rows[index : index + 1])
+        for index in range(1, len(drafted) + 1) if self._rules else ():
+            self._apply_rules(query, rows[index], [*self._live[0].tokens, *drafted[:index]])
+        if drafted:
+            self._ask_choices(query, rows[1:])
 
     def read(self, answer: Answer, rows: range) -> None:
         drafted, accepted = self._speculation.draft_tokens, 0
@@ -49,8 +44,11 @@ class SpeculativeSearch(GreedySearch):
             accepted += 1
             super().read(answer, rows[accepted : accepted + 1])
         self._speculation.accepted = accepted
-        if accepted < len(self._random_states):
-            self._random.setstate(self._random_states[accepted])
+        if self._samples and drafted:
+            self._random.put_back(self._words[4 * accepted :])
         if self._live:
-            left = self._options.max_length - len(self._live[0].tokens)
-            self._speculation.limit = min(self._options.speculative_tokens, left - 1)
+            self._limit_drafts()
+
+    def _limit_drafts(self) -> None:
+        left = self._options.max_length - len(self._live[0].tokens)
+        self._speculation.limit = min(self._options.speculative_tokens, left - 1)

@@ -96,10 +96,11 @@ class DecoderBatch:
             widths |= dict.fromkeys(others, max(group.source_length for group in groups))
         if wanted.filters:
             arrays = runner.run("decoder", inputs, {"logits", *others}, widths)
-            inputs["logits"] = logits = arrays["logits"].copy()
+            logits = arrays["logits"].copy() if "logits" in others else arrays.pop("logits")
             owners = {row: group for group in self.groups for row in group.rows}
             for row, function in wanted.filters:
                 guard(owners[row], function, logits[row])
+            inputs["logits"] = logits
             arrays |= runner.run("select", inputs, query.outputs & _SELECTION, widths)
         else:
             arrays = runner.run("decoder", inputs, query.outputs, widths)

@@ -25,8 +25,8 @@ class NativeSteps(Protocol):
 
     def forget(self, group: SequenceGroup) -> None: ...
 
-    def choose(self, resting: Collection[SequenceGroup]) -> Collection[SequenceGroup]:
-        """Those that take the next step: all the others."""
+    def choose(self, resting: Collection[SequenceGroup], drafts: int) -> Collection[SequenceGroup]:
+        """Those that take the next step: all the others. Each may check so many `drafts`."""
 
     def run(self) -> None:
         """Take steps with no other rows, until a group stops or a few milliseconds have passed."""
@@ -38,7 +38,8 @@ class NativeSteps(Protocol):
 
     def read(self, outputs: Mapping[str, NDArray[Any]], first_row: int) -> None: ...
 
-    def stopped(self) -> list[SequenceGroup]: ...
+    def stopped(self) -> list[SequenceGroup]:
+        """Those that need `settle`: at their end, out of room, or with news for a listener."""
 
     def settle(self, group: SequenceGroup) -> bool:
         """Let a group that has stopped go on, here or in Python. True if it has ended instead."""

@@ -41,8 +41,7 @@ class PagedState:
     def can_append(self, count: int, later: int = 0, revocable: int = 0) -> bool:
         if later:
             count += min(later, self._window or later)
-        lacking = count * len(self.tables) - len(self._spare)
-        return lacking <= 0 or lacking <= self._pool.available * PAGE_SLOTS
+        return self.can_lend(count * len(self.tables))
 
     def append(self, count: int, revocable: int = 0) -> None:
         self.length += count
@@ -52,13 +51,14 @@ class PagedState:
         slots, size = self._take(count * len(self.tables)), count * SLOT_BYTES
         self.tables = [t + slots[i * size : (i + 1) * size] for i, t in enumerate(self.tables)]
 
+    def can_lend(self, slots: int) -> bool:
+        return slots <= len(self._spare) + self._pool.available * PAGE_SLOTS
+
     def lend(self, steps: int, width: int) -> bytes:
-        """Slots for `width` hypotheses in so many steps, whose tables someone else keeps."""
         self.length += steps
         return self._take(steps * width)
 
     def take_back(self, tables: list[bytes], length: int, unused: int) -> None:
-        """The last `unused` slots that were lent are free again."""
         self.tables, self.length = tables, length
         pages, spare = divmod(unused + len(self._spare), PAGE_SLOTS)
         for _ in range(pages):

@@ -48,11 +48,16 @@ class RecurrentState:
             self.tables.append(array("i", [source, *slots[-written:]]).tobytes())
         self.length += count
 
-    def table_in_place(self) -> bytes | None:
-        """The table of any number of steps, if its one hypothesis shares its slot with no one."""
-        slots, *others = self._slots
-        is_own = not others and len(slots) == 1 and self._is_reusable(slots, 1, 0)
-        return array("i", slots * 2).tobytes() if is_own else None
+    def can_lend(self, slots: int) -> bool:
+        """Only a lone hypothesis that shares its slot with no one keeps one table for all steps."""
+        return list(map(len, self._slots)) == [1] and self._is_reusable(self._slots[0], 1, 0)
+
+    def lend(self, steps: int, width: int) -> bytes:
+        self.tables = [array("i", self._slots[0] * 2).tobytes()]
+        return b""
+
+    def take_back(self, tables: list[bytes], length: int, unused: int) -> None:
+        self.length = length
 
     def _is_reusable(self, slots: Sequence[int], count: int, revocable: int) -> bool:
         return bool(slots) and count > revocable and not self._pool.is_shared(slots[-1])

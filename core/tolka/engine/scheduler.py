@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from tolka.engine.batch import DecoderBatch, encode_sources
 from tolka.engine.caches import Caches
 from tolka.engine.futures import settle
+from tolka.engine.lookup import PromptLookup
 from tolka.engine.native_steps import NativeSteps
 from tolka.engine.pacing import Pacer
 from tolka.engine.positions import Positions
@@ -74,6 +75,7 @@ class Scheduler:
         self._running[group] = None
         if speculation := group.scheduling.speculation:
             self._speculating[group] = speculation
+            group.needs_python = not isinstance(self._drafter, PromptLookup)
         self._guard(group, self._check, group)
         return group
 
@@ -94,10 +96,11 @@ class Scheduler:
         try:
             while groups := self._next_sources():
                 encode_sources(self.runner, groups)
+            drafts = DRAFT_TOKENS_PER_STEP // (len(self._running) or 1)
             if self._speculating:
-                self._draft()
+                self._draft(drafts)
             batch = self._next_batch()
-            adopted = self._native.choose(self._resting) if self._native else ()
+            adopted = self._native.choose(self._resting, drafts) if self._native else ()
             if groups := [*batch.groups, *adopted]:
                 self._decode(batch, self._native if adopted else None)
         except BaseException as error:
@@ -141,14 +144,13 @@ class Scheduler:
                 chosen.append(group)
         return chosen
 
-    def _draft(self) -> None:
-        share, room = DRAFT_TOKENS_PER_STEP // len(self._running), self._positions.room_after
+    def _draft(self, share: int) -> None:
         limits = {
             group: limit
             for group, speculation in self._speculating.items()
-            if group not in self._resting
+            if not (group in self._resting or group in self._adopted)
             and group.position == group.length - 1 >= len(group.task.tokens)
-            and (limit := min(share, speculation.limit, room(group.length)))
+            and (limit := min(share, speculation.limit, self._positions.room_after(group.length)))
         }
         size = self.runner.programs["decoder"].outputs["logits"].width
         for group, tokens in self._drafter.draft(limits).items():

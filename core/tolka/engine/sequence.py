@@ -29,7 +29,7 @@ class SequenceGroup:
         self.memory = next((state for cache, state in states.items() if cache.is_memory), None)
         self.needs_encoding = self.memory is not None
         self.needs_python = False
-        """Native steps have refused it."""
+        """Native steps cannot take it."""
         self.source_length = source_length(task.source)
         self.position = 0
         self.length = len(task.tokens)

@@ -30,6 +30,14 @@ class SequenceState(Protocol):
     def append(self, count: int, revocable: int = 0) -> None:
         """Make room for `count` tokens in each hypothesis. The newest `revocable` may be undone."""
 
+    def can_lend(self, slots: int) -> bool: ...
+
+    def lend(self, steps: int, width: int) -> bytes:
+        """The new slots of `width` hypotheses in so many steps, whose tables someone else keeps."""
+
+    def take_back(self, tables: list[bytes], length: int, unused: int) -> None:
+        """The last `unused` slots that were lent are free again."""
+
     def trim(self, revocable: int = 0) -> None:
         """Return what no later step reads. Only between runs: a free page is written at once."""
 

@@ -42,6 +42,7 @@ static bool advance_each(tolka_search *search, int32_t caches, choices chosen) {
     int32_t token = chosen.tokens[i * chosen.width];
     double score = search->scores[i] + chosen.log_probs[i * chosen.width];
     bool ends = is_end(search, token) || search->length + 1 == search->max_length;
+    if (search->log_probs) search->log_probs[search->length] = chosen.log_probs[0];
     if (ends) end_hypothesis(search, (int32_t)i, token, score);
     extend_record(search, caches, record_of(search, live), (int32_t)i, token);
     search->scores[live] = score;
@@ -111,21 +112,36 @@ static bool advance_beams(tolka_search *search, int32_t caches, choices top, can
   return true;
 }
 
+/* Rows after a wrong draft token go unread, and their slots and random words are used again. */
+static void take_back_drafts(tolka_search *search, int32_t caches) {
+  if (search->samples) search->words -= search->drafted;
+  for (int32_t c = 0; c < caches; c++) {
+    search->tables[c].length -= search->drafted;
+    search->tables[c].free_slots -= search->drafted;
+  }
+}
+
 static tolka_search_status advance_search(tolka_search_batch *batch, tolka_search *search,
                                           int64_t row) {
   const tolka_buffer *tokens = &batch->buffers[search->samples ? TOLKA_SAMPLE_IDS : TOLKA_TOP_IDS];
   int64_t first = row * tokens->width;
   choices chosen = {(int32_t *)tokens[0].data + first, (float *)tokens[1].data + first,
                     tokens->width};
-  for (int64_t i = 0; i < (int64_t)search->count * chosen.width; i++)
+  for (int64_t i = 0; i < (int64_t)(search->count + search->drafted) * chosen.width; i++)
     if (isnan(chosen.log_probs[i]) ||
         (uint32_t)chosen.tokens[i] >= (uint32_t)batch->vocabulary_size)
       return TOLKA_BROKEN;
-  bool goes_on = search->beams ? advance_beams(search, batch->cache_count, chosen, batch->work)
-                               : advance_each(search, batch->cache_count, chosen);
-  search->length++;
-  search->position++;
-  search->steps_left--;
+  bool goes_on;
+  for (;; search->drafted--, chosen.tokens += chosen.width, chosen.log_probs += chosen.width) {
+    bool was_drafted = search->drafted && search->records[search->length] == chosen.tokens[0];
+    goes_on = search->beams ? advance_beams(search, batch->cache_count, chosen, batch->work)
+                            : advance_each(search, batch->cache_count, chosen);
+    search->length++;
+    search->position++;
+    search->steps_left--;
+    if (!goes_on || !was_drafted) break;
+  }
+  if (search->drafted) take_back_drafts(search, batch->cache_count);
   if (!goes_on) return TOLKA_ENDED;
   bool has_room = search->ended_count + most(search->beams, search->count) <= search->ended_room;
   return search->steps_left && has_room ? TOLKA_RUNNING : TOLKA_PAUSED;
@@ -135,7 +151,7 @@ int32_t advance_searches(tolka_search_batch *batch) {
   int32_t stopped = 0;
   for (int32_t i = 0, row = 0; i < batch->count; i++) {
     tolka_search *search = batch->searches[i];
-    int32_t rows = search->count;
+    int32_t rows = search->count + search->drafted;
     search->status = advance_search(batch, search, row);
     stopped += search->status != TOLKA_RUNNING;
     row += rows;
