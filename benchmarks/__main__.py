@@ -10,6 +10,7 @@ from benchmarks.compare import compare
 from benchmarks.contention import serving_beside, serving_embeddings
 from benchmarks.quality import quality
 from benchmarks.scaling import scaling
+from benchmarks.searches import beams, neighbours
 from benchmarks.serving import serving
 from benchmarks.speech import speech
 from benchmarks.translation import translation
@@ -19,8 +20,10 @@ os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 click.Group(
     commands=[
         backends,
+        beams,
         chart,
         compare,
+        neighbours,
         quality,
         scaling,
         serving,

@@ -33,7 +33,11 @@ def _generate(model: Any, prompts: list[list[str]], guesses: int) -> list[list[s
 
 def _count(model: Any, prompts: list[list[str]], guesses: int) -> tuple[list[list[str]], int]:
     """The outputs, and the steps that the model itself took."""
-    with mock.patch.object(Runner, "run", autospec=True, side_effect=Runner.run) as run:
+    with (
+        mock.patch.object(Runner, "run", autospec=True, side_effect=Runner.run) as run,
+        # Native steps would otherwise go past the runner.
+        mock.patch("tolka_backend_kit.native_steps.plain_step", return_value=None),
+    ):
         outputs = _generate(model, prompts, guesses)
     return outputs, sum(call.args[0].programs is model.engine.programs for call in run.mock_calls)
 

@@ -11,13 +11,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.decoding import TokenEvent
+from tolka.decoding import Editor, TokenEvent
 from tolka.decoding.call import Call
-from tolka.decoding.request import Listener
+from tolka.decoding.request import Listener, Request
 from tolka.decoding.scoring import log_softmax
 from tolka.vocabulary import Vocabulary
 from tolka_text._reply_reader import ReplyReader, ToolCall
 from tolka_text._streaming import TextStream
+
+_RANKING = "top_ids", "top_log_probs"
 
 
 @dataclass(frozen=True)
@@ -47,22 +49,37 @@ class Delta:
 
 
 class LogProbs:
-    """A logits processor that changes nothing, and keeps the row until its token is chosen."""
+    """Finds each token's `TokenLogProb`, on the worker's thread."""
 
     def __init__(self, vocabulary: Vocabulary, top: int) -> None:
         self.found: deque[TokenLogProb] = deque()
         self._tokens, self._top = vocabulary.tokens, top
 
-    def __call__(self, ids: list[int], logits: NDArray[np.float32]) -> None:
+    def watching(self, request: Request) -> Request:
+        """Where no rule edits the logits, the backend ranks them. Otherwise Python sees the row."""
+        options = request.options
+        if not options._rules_after(request.prompt):
+            ranking = Editor(lambda query, row, tokens: query.want_top(max(1, self._top)))
+            return replace(request, rules=[ranking], outputs={*request.outputs, *_RANKING})
+        processors = [self._keep, *options.logits_processors]
+        options = replace(options, logits_processors=processors, speculative_tokens=0)
+        return replace(request, options=options)
+
+    def _keep(self, ids: list[int], logits: NDArray[np.float32]) -> None:
         self._row = logits.copy()
 
     def on_token(self, event: TokenEvent) -> None:
-        row = log_softmax(self._row)
-        top = min(self._top, len(row))
-        best = np.argpartition(row, -top)[-top:].tolist() if top else []
-        best.sort(key=lambda id_: (-row[id_], id_))
-        ranked = [(self._tokens[id_], float(row[id_])) for id_ in best]
-        self.found.append(TokenLogProb(self._tokens[event.token], float(row[event.token]), ranked))
+        if _RANKING[0] in event.outputs:
+            best, values = (event.outputs[name][: self._top].tolist() for name in _RANKING)
+            own = event.log_prob
+        else:
+            row = log_softmax(self._row)
+            top = min(self._top, len(row))
+            best = np.argpartition(row, -top)[-top:].tolist() if top else []
+            best.sort(key=lambda id_: (-row[id_], id_))
+            values, own = row[best].tolist(), float(row[event.token])
+        ranked = [(self._tokens[id_], value) for id_, value in zip(best, values, strict=True)]
+        self.found.append(TokenLogProb(self._tokens[event.token], own, ranked))
 
 
 class Output:
@@ -77,7 +94,8 @@ class Output:
         reader: ReplyReader | None,
     ) -> None:
         self.call, self.text, self._log_probs, self._reader = call, text, log_probs, reader
-        self.request = call.generation(prompt, on_token=_listener(text, log_probs))
+        request = call.generation(prompt, on_token=_listener(text, log_probs))
+        self.request = log_probs.watching(request) if log_probs else request
 
     def read(self, events: Sequence[TokenEvent]) -> Delta:
         delta = self._undivided(events)

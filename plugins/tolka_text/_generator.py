@@ -259,8 +259,8 @@ class TextGenerator(ChatTranslating, TextModel[Generator]):
         size = self.model.engine.programs["decoder"].outputs["logits"].width
         constraint = grammar and self._grammars.constraint(grammar, size)
         options = self._defaults.resolve(options, streaming=True)
-        processors = [log_probs, *options.get("logits_processors", ()), constraint]
-        options["logits_processors"] = [each for each in processors if each is not None]
+        if constraint:
+            options["logits_processors"] = [*options.get("logits_processors", ()), constraint]
         call = self._call(self._room_after(prompt), max_tokens, min_tokens, options)
         tokenizer = self._showing_markers if reader or grammar else self.tokenizer
         text = TextStream(tokenizer, prompt if continues else (), stop)

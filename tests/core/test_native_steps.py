@@ -8,6 +8,7 @@ import pytest
 
 import tolka
 from core.texts import words
+from tolka.decoding import SearchOptions, make_search
 from tolka.engine import Runner
 from tolka.errors import NumericalError
 from tolka.plugin import registry
@@ -16,6 +17,8 @@ from tolka_backend_kit.search_record import SearchRecord
 
 pytestmark = pytest.mark.usefixtures("schedulers")
 
+FEW_WORDS = dict.fromkeys(range(4, 8), 6.0)
+"""Random models then repeat themselves, but not always."""
 SEARCHES = [
     {"beam_size": 1},
     {"beam_size": 2},
@@ -24,6 +27,8 @@ SEARCHES = [
     {"beam_size": 3, "patience": 3, "num_hypotheses": 5},
     {"beam_size": 1, "sampling_topk": 0, "sampling_topp": 0.9, "sampling_temperature": 0.7},
     {"beam_size": 1, "sampling_topk": 9, "num_hypotheses": 4},
+    {"beam_size": 1, "speculative_tokens": 5, "logit_bias": FEW_WORDS},
+    {"beam_size": 1, "speculative_tokens": 3, "logit_bias": FEW_WORDS, "sampling_topk": 2},
 ]
 RULES = [
     {"repetition_penalty": 1.3},
@@ -90,12 +95,14 @@ def test_random_requests_and_arrivals(load, in_python, handed_back, monkeypatch,
     plain, draw = in_python(name), random.Random(f"{name}{megabytes}")
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", str(megabytes))
     model = load(name)
-    for _ in range(5):
+    for _ in range(9):
         calls = []
         for _ in range(draw.randint(1, 8)):
             options = {"max_length": draw.randint(21, 80), "seed": draw.randrange(99)}
             for more in (draw.choice(SEARCHES), *draw.sample(RULES, draw.randint(0, 3))):
                 options |= more
+            if "logits_processors" in options:
+                options.pop("speculative_tokens", 0)
             calls.append((words(draw.randint(1, 40), draw.randrange(4)), options))
         expected, pending = [outcome(start(plain, text, **o)) for text, o in calls], []
         for text, options in calls:
@@ -123,10 +130,62 @@ def test_wide_searches(load, in_python, handed_back, options):
     assert handed_back
 
 
-def test_a_lone_request_leaves_python_for_many_steps(load, monkeypatch):
+def heard(model, seed):
+    """A random search's result, and what its listener heard until it had enough."""
+    draw, events = random.Random(seed), []
+    options = SearchOptions(
+        frozenset([draw.randrange(4, 40)]),
+        draw.randint(5, 150),
+        logit_bias=FEW_WORDS,
+        sampling_topk=draw.choice([1, 3]),
+        seed=seed,
+        speculative_tokens=draw.choice([0, 4]),
+        presence_penalty=draw.choice([0, 0.7, -0.3]),
+        frequency_penalty=draw.choice([0, 0.1]),
+    )
+    enough = draw.randint(1, 200)
+    task = make_search(
+        [draw.randrange(4, 8) for _ in range(draw.randint(1, 30))],
+        options,
+        forced=[5, 6][: draw.randrange(3)],
+        on_token=lambda event: events.append(event) or len(events) == enough,
+    )
+    task.shares_prefix = True
+    return model.engine.submit([task], [0])[0].result(), events
+
+
+@pytest.mark.parametrize("name", ["llama", "mixed-windows", "lfm2"])
+def test_listeners_and_count_penalties(load, in_python, handed_back, name):
+    model, plain = load(name), in_python(name)
+    for seed in range(25):
+        assert heard(model, seed) == heard(plain, seed)
+    assert any(handed_back)
+
+
+def test_a_stream_of_several_prompts_goes_step_by_step(load, handed_back):
+    steps = load("llama").generate_tokens([words(9, 0), words(9, 1)], max_length=99, end_token=[])
+    order = [(step.step, step.batch_id) for step in steps]
+    assert order == [(step, index) for step in range(99) for index in (0, 1)]
+    assert handed_back == [True, True]
+
+
+def test_drafts_are_those_that_python_looks_up(load, in_python, handed_back, fed):
+    rows = []
+    for model in (load("llama"), in_python("llama")):
+        options = {"speculative_tokens": 5, "logit_bias": FEW_WORDS, "end_token": []}
+        for seed in range(9):
+            outcome(start(model, words(9, seed), 60, sampling_topk=2, seed=seed, **options))
+        rows.append(fed(model))
+    assert rows[0] == rows[1]
+    assert set(rows[0]) >= {1, 2, 6}
+    assert handed_back == [True] * 9
+
+
+@pytest.mark.parametrize("options", [{}, {"speculative_tokens": 4}, {"callback": lambda _: None}])
+def test_a_lone_request_leaves_python_for_many_steps(load, monkeypatch, options):
     runs, run = [], Runner.run
     monkeypatch.setattr(Runner, "run", lambda *a: runs.append(a[1]) or run(*a))
-    [tokens], _ = outcome(start(load("llama"), words(9, 0), 200, end_token=[]))
+    [tokens], _ = outcome(start(load("llama"), words(9, 0), 200, end_token=[], **options))
     assert len(tokens) == 200
     assert runs == ["decoder"]
 

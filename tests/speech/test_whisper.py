@@ -10,7 +10,8 @@ import torch
 
 import tolka.models
 from speech.speech_models import TEXT_TOKENS, convert, noise, save_whisper, view
-from tolka.engine import read_checkpoint
+from tolka.engine import Runner, read_checkpoint
+from tolka.plugin import registry
 
 START = ["<|startoftranscript|>", "<|de|>", "<|transcribe|>"]
 START_IDS = [TEXT_TOKENS + 1, TEXT_TOKENS + 4, TEXT_TOKENS + 6]
@@ -50,6 +51,25 @@ def generate_both(ours, theirs, mels, prompt, **options):
         assert result.scores == pytest.approx(expected.scores, abs=1e-4)
         assert result.no_speech_prob == pytest.approx(expected.no_speech_prob, rel=1e-3)
     return result, expected
+
+
+@pytest.mark.parametrize("prompt", [START, PLAIN, [*START, "<|0.00|>", "t4"]], ids=" ".join)
+def test_the_rules_hold_in_native_steps(folder, monkeypatch, prompt):
+    def outcomes():
+        model, runs[:] = tolka.models.Whisper(folder), []
+        return [
+            (result.sequences_ids, result.scores)
+            for options in ({"beam_size": 3}, {"beam_size": 1, "sampling_topk": 0, "seed": 1})
+            for result in model.generate(MELS, [prompt] * 3, return_scores=True, **options)
+        ], runs.count("decoder")
+
+    runs, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *a: runs.append(a[1]) or run(*a))
+    found, steps_in_python = outcomes()
+    monkeypatch.delitem(registry().exports, "engines.native_steps")
+    expected, steps = outcomes()
+    assert found == expected
+    assert steps_in_python <= 6 < steps
 
 
 def test_both_kinds_of_folder_give_one_spec(folder):

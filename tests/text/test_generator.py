@@ -194,6 +194,22 @@ def test_deltas_after_a_static_prompt_have_their_log_probabilities(generator):
         generator.deltas(tokens, return_alternatives=True)
 
 
+@pytest.mark.parametrize("top", [0, 3])
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 1.7, "seed": 1}])
+def test_log_probabilities_are_the_same_from_the_backend_and_from_python(generator, top, sampling):
+    async def log_probs(**options):
+        prompt = generator.prompt_tokens("The house is small.")
+        deltas = generator.deltas(prompt, top_log_probs=top, max_tokens=9, **sampling, **options)
+        found = [each async for delta in deltas for each in delta.log_probs]
+        pairs = [pair for each in found for pair in [(each.token, each.log_prob), *each.top]]
+        return [token for token, _ in pairs], [value for _, value in pairs]
+
+    tokens, values = asyncio.run(log_probs(logits_processors=[lambda ids, logits: None]))
+    assert len(tokens) == 9 * (1 + top)
+    for options in ({}, {"speculative_tokens": 3}, {"speculative_tokens": 3, "min_tokens": 1}):
+        assert asyncio.run(log_probs(**options)) == (tokens, pytest.approx(values, abs=1e-5))
+
+
 @pytest.mark.parametrize(
     ("template", "error", "message"),
     [

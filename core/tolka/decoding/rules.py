@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -127,7 +127,8 @@ class AllowOnly:
         query.ban_ranges(row, self._gaps)
 
 
-class Editor(NamedTuple):
+@dataclass(frozen=True)
+class Editor:
     """A rule that stands among the logits processors. The logits stay with the backend."""
 
     apply: Callable[[Query, int, Sequence[int]], None]
