@@ -15,6 +15,7 @@ SELECTION = [
     "backends/cpu/test_attention.py",
     "backends/cpu/test_boundary.py",
     "backends/cpu/test_chains.py",
+    "backends/cpu/test_select.py",
     "backends/cpu/test_shortlist.py",
     "core/test_native_steps.py",
     "core/test_scheduler.py",

@@ -1,6 +1,7 @@
 /* From a row of logits to the few numbers that decoding needs. */
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "ops.h"
 
@@ -117,6 +118,34 @@ static float threshold_for(const kernel_table *kernels, const float *weights, co
   return threshold;
 }
 
+typedef struct {
+  float logit;
+  int32_t id;
+} ranked_token;
+
+static int compare_ranks(const void *first, const void *second) {
+  const ranked_token *a = first, *b = second;
+  return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit) : a->id - b->id;
+}
+
+/* As `top`, whose insertions grow with the square of `k`. `found` has room for `size`. */
+static void rank_best(const kernel_table *kernels, int32_t *ids, float *values, int32_t k,
+                      const float *logits, int32_t size, ranked_token *found) {
+  int32_t count = 0;
+  if (k > MOST_SORTED) {
+    float last = threshold_for(kernels, NULL, logits, size, (float)k);
+    for (int32_t i = 0; i < size; i++)
+      if (logits[i] > last) found[count++] = (ranked_token){logits[i], i};
+    qsort(found, count, sizeof *found, compare_ranks);
+    for (int32_t i = 0; count < k && i < size; i++)
+      if (logits[i] == last) found[count++] = (ranked_token){logits[i], i};
+  }
+  if (count < k) /* Also if too many are NaN. */
+    kernels->top(ids, values, k, logits, size);
+  else
+    for (int32_t i = 0; i < k; i++) ids[i] = found[i].id, values[i] = found[i].logit;
+}
+
 /* The tokens that may still be drawn, in the order of their ids. */
 typedef struct {
   int32_t *ids, count;
@@ -177,7 +206,7 @@ static void write_top(const select_job *job, int64_t row, const int32_t *ids, co
 
 /* The best tokens from the allowed logits alone. False if the banned ones could show. */
 static bool select_listed(const select_job *job, int64_t row, int32_t *ids, float *values,
-                          float *logits) {
+                          float *logits, void *spare) {
   const kernel_table *kernels = job->session->kernels;
   const int32_t *tokens = job->allowed[row].tokens;
   int32_t count = job->allowed[row].count;
@@ -194,7 +223,7 @@ static bool select_listed(const select_job *job, int64_t row, int32_t *ids, floa
     apply_edit(job, logits, index, count_below(tokens, 1, count, edit[EDIT_FIRST]),
                count_below(tokens, 1, count, edit[EDIT_END]));
   }
-  kernels->top(ids, values, job->k, logits, count);
+  rank_best(kernels, ids, values, job->k, logits, count, spare);
   if (!(values[job->k - 1] > -1e20f)) return false;
   for (int32_t i = 0; i < job->k; i++) ids[i] = tokens[ids[i]];
   kernels->sum_exp(logits, logits, count, values[0], 1, NULL);
@@ -210,9 +239,11 @@ static void select_row(const void *argument, int64_t row, int thread) {
   int32_t size = job->logits.width, *ids = (int32_t *)(memory + job->ids_at);
   float *values = (float *)(memory + job->values_at);
   float *copy = (float *)(memory + job->copy_at);
-  if (job->allowed && job->wants_only_top && select_listed(job, row, ids, values, copy)) return;
+  void *spare = memory + job->shortlist_at;
+  if (job->allowed && job->wants_only_top && select_listed(job, row, ids, values, copy, spare))
+    return;
   const float *logits = edited_row(job, row, copy);
-  kernels->top(ids, values, job->k, logits, size);
+  rank_best(kernels, ids, values, job->k, logits, size, spare);
   const float *next =
       row + 1 < job->logits.rows && !job->allowed ? row_of(job->logits, row + 1) : NULL;
   float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1, next));
@@ -220,7 +251,7 @@ static void select_row(const void *argument, int64_t row, int thread) {
   if (job->target_log_probs.width)
     *row_of(job->target_log_probs, row) = logits[*int_row_of(job->targets, row)] - peak - log_sum;
   if (!job->sample_ids.width && !job->sample_log_probs.width) return;
-  float *list = (float *)(memory + job->shortlist_at);
+  float *list = spare;
   shortlist kept = {(int32_t *)list, 0, list + size, list + 2 * (int64_t)size};
   int32_t token = draw(kernels, logits, size, ids[0], row_of(job->sampling, row), kept);
   if (job->sample_ids.width) *int_row_of(job->sample_ids, row) = token;
