@@ -37,7 +37,7 @@ from tolka_converters.frameworks.assembly import (
 from tolka_converters.frameworks.finding import File, StrPath, file_at, only, with_subwords
 from tolka_converters.frameworks.marian_binary import CONFIG, read_binary
 from tolka_converters.frameworks.marian_files import find_models, find_vocabularies, unzipped
-from tolka_converters.frameworks.marian_shortlist import shortlist_files
+from tolka_converters.frameworks.marian_shortlist import FilesWithShortlist
 from tolka_converters.frameworks.settings import Settings, read_yaml
 from tolka_converters.pieces import read_pieces
 from tolka_models.transformer import Ssru
@@ -101,7 +101,11 @@ def read_marian(files: ModelFiles, name: str, vocabularies: Sequence[File]) -> C
     settings.forbid(*_UNSUPPORTED)
 
     sides = {"source.spm": unzipped(*vocabularies[0]), "target.spm": unzipped(*vocabularies[-1])}
-    pieces = {side: f.read(stored) for side, (f, stored) in sides.items() if stored[-4:] == ".spm"}
+    pieces = {
+        side: holder.read(stored)
+        for side, (holder, stored) in sides.items()
+        if stored.endswith(".spm")
+    }
     model = _Marian(files.with_contents(pieces) if pieces else with_subwords(files), tensors)
     encoder, decoder = model.stack("encoder", settings), model.stack("decoder", settings)
     output = "decoder_ff_logit_out"
@@ -111,7 +115,7 @@ def read_marian(files: ModelFiles, name: str, vocabularies: Sequence[File]) -> C
     layer = str(settings.values.get("transformer-guided-alignment-layer", "last"))
     reported = ReportedAttention(int(layer[:9]) - 1 if layer.isdecimal() else -1)
     source, target = (_read_vocabulary(*side) for side in sides.values())
-    model.files = model.files.with_contents(shortlist_files(files, name, source, target))
+    model.files = FilesWithShortlist(model.files, name, source, target)
     checkpoint = model.checkpoint(
         ModelSpec(encoder, decoder, head, reported_attention=reported),
         target,

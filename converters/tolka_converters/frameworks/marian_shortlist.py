@@ -7,11 +7,13 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from tolka.decoding.vocabulary_map import FILE_NAME
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 from tolka_converters.frameworks.marian_files import decoder_settings, named, recorded, unzipped
@@ -25,27 +27,65 @@ _SEPARATORS = re.compile(r"[ \t\r\n]")
 _log = logging.getLogger("tolka")
 
 Rows = Mapping[int, Sequence[int]]
+"""The translations of each source token."""
 
 
-def shortlist_files(
+class FilesWithShortlist(ModelFiles):
+    """`vmap.txt` is made when it is asked for by name, so a load pays nothing for a shortlist."""
+
+    def __init__(
+        self, files: ModelFiles, model: str, source: Vocabulary, target: Vocabulary
+    ) -> None:
+        super().__init__(files.label, files.folder, chosen=files.chosen)
+        self._files = files
+        self._model = model
+        self._vocabularies = source, target
+
+    @cached_property
+    def _with_map(self) -> ModelFiles:
+        if self._files.has(FILE_NAME):
+            return self._files
+        made = _read_shortlist(self._files, self._model, *self._vocabularies)
+        return self._files.with_contents({FILE_NAME: made}) if made else self._files
+
+    def _holder(self, name: str) -> ModelFiles:
+        return self._with_map if name == FILE_NAME else self._files
+
+    def has(self, name: str) -> bool:
+        return self._holder(name).has(name)
+
+    def open(self, name: str) -> BinaryIO:
+        return self._holder(name).open(name)
+
+    def fingerprint(self, name: str) -> str | None:
+        return self._holder(name).fingerprint(name)
+
+    def names(self) -> list[str]:
+        return self._files.names()
+
+    def with_contents(self, contents: Mapping[str, bytes]) -> ModelFiles:
+        files = self._files.with_contents(contents)
+        return FilesWithShortlist(files, self._model, *self._vocabularies)
+
+
+def _read_shortlist(
     files: ModelFiles, model: str, source: Vocabulary, target: Vocabulary
-) -> dict[str, bytes]:
-    """`vmap.txt`, if the model has a shortlist and no such file of its own."""
+) -> bytes | None:
     settings = decoder_settings(files, model)
     # Bergamot's `false` after the path only turns off the checksum.
     given = [value for value in settings.get("shortlist", []) if not isinstance(value, bool)]
     path, first, best, threshold = (given + _DEFAULTS[len(given) :])[:4]
     names = [recorded(files, path)] if path else named(files, r"^lex\.(.*\.)?s2t(\.bin)?")
     names = [name for name in names if ".bin" in name] or names
-    if files.has("vmap.txt") or not names:
-        return {}
+    if not names:
+        return None
     if len(names) > 1 or not files.has(names[0]):
         problem = "are several" if len(names) > 1 else "is missing"
         _log.warning("'%s' has no shortlist: %s %s", files.label, ", ".join(names), problem)
-        return {}
+        return None
     files, name = unzipped(files, names[0])
     if (data := files.read(name)).startswith(_MAGIC):
-        first, rows = _binary(files, name, data, len(source), len(target))
+        first, rows = _binary_rows(files, name, data, len(source), len(target))
     else:
         try:
             first, best, threshold = int(first), int(best), float(threshold)
@@ -53,15 +93,15 @@ def shortlist_files(
                 raise ValueError
         except (TypeError, ValueError, OverflowError):
             raise settings.invalid("shortlist", "is not a path and up to three numbers") from None
-        rows = _text(files, name, source, target, best, threshold)
+        rows = _text_rows(files, name, source, target, best, threshold)
     # The model would be left with little more than its first tokens.
     if not any(ids for word, ids in rows.items() if word != source.find(source.unk)):
         _log.warning("'%s' has no shortlist: %s translates none of its tokens", files.label, name)
-        return {}
-    return {"vmap.txt": _vocabulary_map(first, rows, source, target)}
+        return None
+    return _vocabulary_map(first, rows, source, target)
 
 
-def _binary(
+def _binary_rows(
     files: ModelFiles, name: str, data: bytes, sources: int, targets: int
 ) -> tuple[int, Rows]:
     first, _, offset_count, id_count = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\0"))
@@ -78,7 +118,7 @@ def _binary(
     return first, {word: listed[a:b] for word, (a, b) in enumerate(pairwise(offsets))}
 
 
-def _text(
+def _text_rows(
     files: ModelFiles,
     name: str,
     source: Vocabulary,

@@ -184,7 +184,7 @@ def test_a_text_shortlist_that_a_configuration_names(firefox):
     assert candidates(firefox, ["w3", "w4"]) == {0, 1, 2, 5, 6, 13, 14}
     (firefox / "table").write_text(lines + "w1 w2\n")
     with pytest.raises(ModelError, match="line 7 is not `target source probability`"):
-        read_checkpoint(firefox)
+        candidates(firefox, [])
 
 
 @pytest.mark.parametrize("zipped", [False, True])
@@ -196,7 +196,19 @@ def test_files_that_are_cut_short(firefox, name, kept, zipped):
     path = firefox / (name + ".gz" * zipped)
     path.write_bytes(path.read_bytes()[: 1 + int(kept * path.stat().st_size)])
     with pytest.raises(ModelError, match=f"Cannot read '{path.name}'"):
-        read_checkpoint(firefox)
+        candidates(firefox, [])
+
+
+@pytest.mark.parametrize("name", ["lex.50.50.ende.s2t.bin", "vmap.txt"])
+@pytest.mark.parametrize("content", [b"\xf5\x17", b"version https://git-lfs.github.com/spec/v1"])
+def test_a_damaged_shortlist_fails_only_where_it_is_used(firefox, name, content):
+    expected = tolka.Translator(firefox).translate_batch(SOURCES, **LONG)
+    (firefox / name).write_bytes(content)
+    model = tolka.Translator(firefox)
+    with pytest.raises(ModelError, match=f"Cannot read '{name}'"):
+        model.translate_batch(SOURCES, use_vmap=True)
+    found = model.translate_batch(SOURCES, **LONG)
+    assert [r.hypotheses for r in found] == [r.hypotheses for r in expected]
 
 
 @pytest.mark.parametrize("lines", ["", "Haus house 0.9\n"])
@@ -214,13 +226,13 @@ def test_the_counts_of_a_text_shortlist(firefox):
     assert candidates(firefox, []) == set(range(len(TOKENS)))
     (firefox / "decoder.yml").write_text(config.format("3, -1"))
     with pytest.raises(ModelError, match="up to three numbers"):
-        read_checkpoint(firefox)
+        candidates(firefox, [])
 
 
 def test_a_shortlist_of_another_model(firefox):
     (firefox / "lex.50.50.ende.s2t.bin").write_bytes(binary_shortlist(3, {5: [len(TOKENS)]}))
     with pytest.raises(ModelError, match="larger vocabularies"):
-        read_checkpoint(firefox)
+        candidates(firefox, [])
 
 
 @pytest.mark.parametrize(
