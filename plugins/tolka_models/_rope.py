@@ -16,9 +16,15 @@ _OUTER_ROPE_KEYS = ("rope_theta", "partial_rotary_factor", "max_position_embeddi
 _POSITIVE_ROPE_KEYS = ("rope_theta", "factor", "beta_fast", "beta_slow", _ORIGINAL_LENGTH)
 
 
+def rope_settings(config: Mapping[str, Any]) -> Settings:
+    """The nested settings in either version's spelling, always with a `rope_type`."""
+    nested = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    return {**nested, "rope_type": nested.get("rope_type") or nested.get("type") or "default"}
+
+
 def rotary(config: Mapping[str, Any], head_width: int) -> Rotary:
     """From Transformers 5's `rope_parameters`, or Transformers 4's separate keys."""
-    nested = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    nested = rope_settings(config)
     settings = {
         key: value
         for source in (config, nested)
@@ -28,8 +34,7 @@ def rotary(config: Mapping[str, Any], head_width: int) -> Rotary:
     if length := config.get(_ORIGINAL_LENGTH):
         settings[_ORIGINAL_LENGTH] = length
     settings.setdefault(_ORIGINAL_LENGTH, settings.get("max_position_embeddings"))
-    kind = settings.get("rope_type", settings.get("type", "default"))
-    if kind not in _ROPE_TYPES:
+    if (kind := settings["rope_type"]) not in _ROPE_TYPES:
         known = ", ".join(_ROPE_TYPES)
         raise ModelError(f"Unsupported model: the rope_type {kind!r} is not one of {known}")
     for key, value in settings.items():

@@ -156,11 +156,18 @@ def test_nomic_bert_as_its_authors_spell_it():
     check_family(made, config=config)
 
 
-def test_gte_as_its_authors_spell_it():
+@pytest.mark.parametrize(
+    "scaling",
+    [
+        {"rope_theta": 50, "rope_scaling": {"type": "ntk", "factor": 8.0}},
+        rope(50.0, rope_type="ntk", type="ntk", factor=8.0),
+    ],
+    ids=["published", "saved again by Transformers 5"],
+)
+def test_gte_as_its_authors_spell_it(scaling):
     made = model("Gte", **rope(400.0, rope_type="linear", factor=8 ** (2 / 12)))
     old = {"model_type": "new", "rope_parameters": None, "position_embedding_type": "rope"}
-    old |= {"rope_theta": 50, "rope_scaling": {"type": "ntk", "factor": 8.0}}
-    check_family(made, config=made.config.to_dict() | old)
+    check_family(made, config=made.config.to_dict() | old | scaling)
 
 
 @pytest.mark.parametrize("window", [6, 7])

@@ -8,6 +8,7 @@ from typing import Any
 
 from tolka.program import Value
 from tolka.spec import Attention, Rotary
+from tolka_models._rope import rope_settings
 from tolka_models.families.decoder import Decoder
 from tolka_models.transformer import Blocks
 
@@ -29,9 +30,9 @@ class Hunyuan(Decoder):
 
     def rotary(self, config: Mapping[str, Any], head_width: int, layer_type: str) -> Rotary:
         """With an `alpha`, the type `dynamic` is a fixed change of the base."""
-        settings = config.get("rope_scaling") or config.get("rope_parameters") or {}
+        settings = rope_settings(config)
         alpha = settings.get("alpha")
-        if not alpha or settings.get("rope_type", settings.get("type")) != "dynamic":
+        if not alpha or settings["rope_type"] != "dynamic":
             return super().rotary(config, head_width, layer_type)
         if alpha < 0:
             raise ValueError(f"alpha is {alpha}")

@@ -13,6 +13,7 @@ from tolka.errors import ModelError
 from tolka.program import Program, Value
 from tolka.spec import Attention, ModelSpec
 from tolka.weights import Computed, Weight, WeightSet, constant
+from tolka_models._rope import rope_settings
 from tolka_models.families.decoder import Decoder
 from tolka_models.transformer import Blocks, Transformer
 
@@ -48,7 +49,7 @@ class Ministral3(Decoder):
     spec_type = Ministral3Spec
 
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
-        settings = config.get("rope_scaling") or config["rope_parameters"]
+        settings = rope_settings(config)
         growth = (rate := settings.get("llama_4_scaling_beta")) and {
             "rate": rate,
             "period": settings["original_max_position_embeddings"],

@@ -10,6 +10,7 @@ import tolka_specs
 from tolka.checkpoint import Description
 from tolka.spec import Rotary
 from tolka.weights import Weight
+from tolka_models._rope import rope_settings
 from tolka_models.families.decoder import Decoder
 from tolka_models.family import load_family
 
@@ -39,8 +40,8 @@ class MixFormer(Decoder):
 
 class Phi3(Decoder):
     def rotary(self, config: Mapping[str, Any], head_width: int, layer_type: str) -> Rotary:
-        settings = config.get("rope_scaling") or config.get("rope_parameters") or {}
+        settings = rope_settings(config)
         # The first long-context checkpoints have these names for LongRoPE.
-        if settings.get("rope_type", settings.get("type")) in ("su", "yarn"):
+        if settings["rope_type"] in ("su", "yarn"):
             config = {**config, "rope_scaling": {**settings, "rope_type": "longrope"}}
         return super().rotary(config, head_width, layer_type)
