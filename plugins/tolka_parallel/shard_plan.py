@@ -113,10 +113,10 @@ class Plan:
                 self._linears.append(op)
                 if op.residual:
                     self._pin(op.residual, op.output)
-                if op.residual or op.norm or op.gate or op.activation:
-                    self._pin(op.x)  # These need the whole sum, or the whole row.
-                if not op.weight.quantize:
-                    self._pin(op.x)  # Such a matrix is small, and its result may be the logits.
+                needs_whole_sum = op.residual or op.gate or op.activation
+                # A norm needs the whole row. A float matrix is small, and may give the logits.
+                if needs_whole_sum or op.norm or not op.weight.quantize:
+                    self._pin(op.x)
             case ops.Activate():
                 self._tie(op.output, op.x)
             case ops.Add() | ops.Multiply():

@@ -46,10 +46,11 @@ spec:
 
 checkpoint:
   weights:
+    decoder.layers.{i}.attention.input_norm: layers.{i}.operator_norm
     decoder.layers.{i}.attention.query_norm: layers.{i}.self_attn.q_layernorm
     decoder.layers.{i}.attention.key_norm: layers.{i}.self_attn.k_layernorm
     decoder.layers.{i}.attention.output: layers.{i}.self_attn.out_proj
-    decoder.layers.{i}.convolution.input_norm: layers.{i}.conv.norm
+    decoder.layers.{i}.convolution.input_norm: layers.{i}.other_norm
     decoder.layers.{i}.convolution.input: layers.{i}.conv.in_proj
     decoder.layers.{i}.convolution.filter: layers.{i}.conv.conv
     decoder.layers.{i}.convolution.output: layers.{i}.conv.out_proj

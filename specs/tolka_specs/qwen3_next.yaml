@@ -79,7 +79,7 @@ checkpoint:
     decoder.layers.{i}.attention.{query,gate}:
       from: layers.{i}.self_attn.q_proj
       groups: $num_attention_heads
-    decoder.layers.{i}.delta_net.input_norm: layers.{i}.delta_net_norm
+    decoder.layers.{i}.delta_net.input_norm: layers.{i}.other_norm
     decoder.layers.{i}.delta_net.{query,key,value,gate}:
       from: layers.{i}.linear_attn.in_proj_qkvz
       shares: $qkvz_shares

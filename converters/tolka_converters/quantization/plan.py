@@ -10,8 +10,7 @@ from typing import cast
 from tolka.checkpoint import Checkpoint
 from tolka.program import Matrix, Program, ops
 from tolka.weights import Encoding, Weight, WeightSet
-
-_OUTLIERS = "head.outlier_"
+from tolka_models.transformer.outliers import EXACT_WEIGHTS
 
 
 def build(checkpoint: Checkpoint) -> Mapping[str, Program]:
@@ -24,7 +23,7 @@ def with_outliers(checkpoint: Checkpoint) -> Checkpoint:
     """Add the float32 part that the family derives from the head, before that is rounded."""
     weights = dict(checkpoint.weights.items())
     for op in (op for program in build(checkpoint).values() for op in program.ops):
-        if isinstance(op, ops.Linear) and op.weight.weight.name.startswith(_OUTLIERS):
+        if isinstance(op, ops.Linear) and op.weight.weight.name in EXACT_WEIGHTS:
             weights.setdefault(op.weight.weight.name, op.weight.weight)
     return replace(checkpoint, weights=WeightSet(weights))
 
@@ -46,7 +45,7 @@ def choose_encodings(checkpoint: Checkpoint, quantization: str | None) -> dict[W
         integers, floats = "", integers
     elif integers == "int16":
         floats = "float32"
-    chosen = {w: floats for name, w in weights.items() if floats and not name.startswith(_OUTLIERS)}
+    chosen = {w: floats for name, w in weights.items() if floats and name not in EXACT_WEIGHTS}
     if integers:
         for weight, is_hidden in _matrices(programs, weights).items():
             # An int4 head or embedding ruins small models.

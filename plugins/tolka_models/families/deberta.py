@@ -20,8 +20,8 @@ from tolka_models.classifiers import classifier, classifier_kind
 from tolka_models.config import activation
 from tolka_models.family import YamlFamily
 from tolka_models.transformer import Blocks, score_scale
+from tolka_models.transformer.parts import Floats
 
-Floats = NDArray[np.float32]
 _LONGEST_REACH = 1 << 16
 
 

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tolka.errors import ModelError
 from tolka.program import Value
@@ -22,6 +21,7 @@ from tolka.weights import Computed, Weight, constant
 from tolka_models._template import checked_count
 from tolka_models.families.bart import M2M100
 from tolka_models.transformer import Blocks
+from tolka_models.transformer.parts import Floats
 
 # A whole block of int8's rotation, which gathers it into one value of an activation's usual size.
 _COLUMNS, _CONSTANT = 64, 0.25
@@ -87,13 +87,13 @@ class NllbMoe(M2M100):
         return tensors
 
 
-def _gate(shape: list[int]) -> NDArray[np.float32]:
+def _gate(shape: list[int]) -> Floats:
     matrix = np.zeros(shape, np.float32)
     matrix[:, -_COLUMNS:] = _SHARE
     return matrix
 
 
-def _widened(weight: Weight, bias: Weight, scale: float, passed: float) -> NDArray[np.float32]:
+def _widened(weight: Weight, bias: Weight, scale: float, passed: float) -> Floats:
     matrix = np.pad(scale * weight.array(), (0, _COLUMNS))
     matrix[:-_COLUMNS, -_COLUMNS:] = scale * _SHARE * bias.array()[:, None]
     matrix[-_COLUMNS:, -_COLUMNS:] = passed

@@ -9,17 +9,13 @@ from typing import Any
 import numpy as np
 
 from tolka.checkpoint import Description
-from tolka.errors import ModelError
 from tolka.program import Activation, Value
 from tolka.spec import Attention, Block, FeedForward
 from tolka.weights import Weight, constant
-from tolka_models.families.decoder import FULL
+from tolka_models.families.hybrid import Hybrid
 from tolka_models.families.qwen3_moe import Qwen3Moe
-from tolka_models.transformer import Blocks
-from tolka_models.transformer.attention import score_scale
-from tolka_models.transformer.delta_net import GatedDeltaNet
-
-_LINEAR = "linear_attention"
+from tolka_models.transformer import Blocks, score_scale
+from tolka_models.transformer.delta_net import GatedDeltaNet  # noqa: F401 - the files name it.
 
 
 @dataclass(frozen=True)
@@ -60,14 +56,18 @@ class _GatedAttention(Blocks):
         return self.dense(mixed, f"{name}.output", width, bias=spec.output_bias)
 
 
-class Qwen3Next(Qwen3Moe):
+class Qwen3Next(Hybrid, Qwen3Moe):
     blocks = _GatedAttention
+    other_type = "linear_attention"
+
+    def attends(self, config: Mapping[str, Any], index: int) -> bool:
+        period: int = config["full_attention_interval"]
+        return (index + 1) % period == 0
 
     def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
         """In a model that also reads images, the outer configuration may be the one that ties."""
-        if config.get("tie_word_embeddings") and isinstance(
-            text := config.get("text_config"), dict
-        ):
+        text = config.get("text_config")
+        if config.get("tie_word_embeddings") and isinstance(text, dict):
             config = {**config, "text_config": text | {"tie_word_embeddings": True}}
         return super().describe(config, tensors)
 
@@ -76,26 +76,6 @@ class Qwen3Next(Qwen3Moe):
         heads_per_key = config["linear_num_value_heads"] // config["linear_num_key_heads"]
         key, value = config["linear_key_head_dim"], heads_per_key * config["linear_value_head_dim"]
         return values | {
-            "attends": self._attending_layers(config),
             "qkv_shares": [key, key, value],
             "qkvz_shares": [key, key, value, value],
         }
-
-    def layer_types(self, config: Mapping[str, Any]) -> list[str]:
-        return [FULL] * len(self._attending_layers(config))
-
-    def prepare(self, values: dict[str, Any], tensors: dict[str, Weight]) -> dict[str, Weight]:
-        """The norm before either kind of block has the same name."""
-        for index in (i for i, attends in enumerate(values["attends"]) if not attends):
-            for name in [name for name in tensors if f"layers.{index}.input_layernorm" in name]:
-                own = f"{GatedDeltaNet.name}_norm"
-                tensors[name.replace("input_layernorm", own)] = tensors.pop(name)
-        return tensors
-
-    def _attending_layers(self, config: Mapping[str, Any]) -> list[bool]:
-        if kinds := config["layer_types"]:
-            if not set(kinds) <= {FULL, _LINEAR}:
-                raise ModelError(f"Unsupported model: layer_types must be {FULL} or {_LINEAR}")
-            return [kind == FULL for kind in kinds]
-        period = config["full_attention_interval"]
-        return [(index + 1) % period == 0 for index in range(config["num_hidden_layers"])]

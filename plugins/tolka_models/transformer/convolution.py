@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tolka.errors import ModelError
 from tolka.program import Builder, Value
 from tolka.weights import Weight, constant
-from tolka_models.transformer.parts import Parts
-
-Floats = NDArray[np.float32]
+from tolka_models.transformer.parts import Floats, Parts
 
 
 def causal_convolution(blocks: Parts, x: Value, name: str, taps: int, *, bias: bool) -> Value:

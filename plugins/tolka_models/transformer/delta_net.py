@@ -10,8 +10,8 @@ from tolka.errors import ModelError
 from tolka.program import Activation, Builder, Value
 from tolka.spec import Block, Norm
 from tolka.weights import Weight, concatenate
-from tolka_models.transformer.convolution import Floats, causal_convolution
-from tolka_models.transformer.parts import Parts
+from tolka_models.transformer.convolution import causal_convolution
+from tolka_models.transformer.parts import Floats, Parts
 
 
 @dataclass(frozen=True)

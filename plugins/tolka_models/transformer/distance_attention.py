@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from tolka.program import Builder, Value
 from tolka.weights import Weight
-
-Floats = NDArray[np.float32]
+from tolka_models.transformer.parts import Floats
 
 
 def distance_attention(builder: Builder, *arguments: Value, biases: list[Weight]) -> Value:

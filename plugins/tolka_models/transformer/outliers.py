@@ -10,14 +10,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tolka.program import Value
 from tolka.spec import Head, Norm
 from tolka.weights import Block, Computed, Weight, constant
-from tolka_models.transformer.parts import Parts
+from tolka_models.transformer.parts import Floats, Parts
 
 _DIRECTIONS, _LOGITS = "head.outlier_directions.weight", "head.outlier_logits.weight"
+EXACT_WEIGHTS = _DIRECTIONS, _LOGITS
+"""A converted model stores these in float32, since its rounded head cannot give them."""
 _RANK = 8
 _LEAST_SHARE = 0.2
 """Of the input's expected energy. Below that, the second product is not worth its time."""
@@ -28,7 +29,7 @@ _LEAST_LENGTH = 16
 class _Projection(Weight):
     """The logits that each direction gives."""
 
-    def __init__(self, matrix: Weight, directions: NDArray[np.float32]) -> None:
+    def __init__(self, matrix: Weight, directions: Floats) -> None:
         super().__init__(_LOGITS, (matrix.shape[0], len(directions)))
         self._matrix, self._directions = matrix, directions
         if matrix.fingerprint:
@@ -40,9 +41,7 @@ class _Projection(Weight):
             yield Block(np.einsum("rc,dc->rd", block.decode(), self._directions))
 
 
-def _find_directions(
-    parts: Parts, norm: Norm, scale: float, width: int
-) -> NDArray[np.float32] | None:
+def _find_directions(parts: Parts, norm: Norm, scale: float, width: int) -> Floats | None:
     """Orthonormal rows, if the norm's output is mostly along them."""
     known = dict(parts.weights.items())
     stored = known.get("decoder.norm.weight")

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tolka.program import Builder, Value
 from tolka.spec import Norm
 from tolka.weights import Computed, Weight, WeightSet, concatenate
+
+Floats = NDArray[np.float32]
 
 
 class Parts:

@@ -5,14 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tolka.program import Builder, Value
 from tolka.spec import Block
 from tolka.weights import concatenate, constant
-from tolka_models.transformer.parts import Parts
-
-Floats = NDArray[np.float32]
+from tolka_models.transformer.parts import Floats, Parts
 
 
 @dataclass(frozen=True)
