@@ -103,6 +103,11 @@ class _Parser:
             variable = self._variable(version)
             if variables.setdefault(variable.name, variable) is not variable:
                 raise self._damaged(f"it holds {variable.name!r} twice")
+        if version == 1 and not variables:  # Marian's own version is a 1 in eight bytes.
+            raise ModelError(
+                f"'{MODEL_FILE}' in '{self._files.label}' is not CTranslate2's. If it is a Marian "
+                "model, name the file in place of its folder."
+            )
         for _ in range(self._number(4) if version >= 3 else 0):
             alias, target = self._text(), self._text()
             for suffix in ("", "_scale", "_zero"):

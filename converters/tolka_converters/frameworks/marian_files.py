@@ -20,7 +20,9 @@ _GZIP_ERRORS = (OSError, EOFError, zlib.error)
 
 def find_models(files: ModelFiles) -> list[str]:
     found = candidates(files, "*.npz", "*.npz.gz", "*.bin", "*.bin.gz")
-    return _once([name for name in found if _is_model(files, name)])
+    models = _once([name for name in found if _is_model(files, name)])
+    # The others beside an `.npz` are usually copies that were made from it.
+    return [name for name in models if name.endswith(".npz")] or models
 
 
 def _is_model(files: ModelFiles, name: str) -> bool:
@@ -87,6 +89,11 @@ def find_vocabularies(files: ModelFiles, model: str) -> list[str]:
         return [recorded(files, path) for path in listed]
     found = named(files, r"vocab.*\.(ya?ml|spm)")
     source, target = for_sides(files, found, "srcvocab", "trgvocab")
+    if source and source == target and source.startswith(("srcvocab", "trgvocab")):
+        raise ModelError(
+            f"The model '{files.label}' is incomplete: '{source}' is the vocabulary of only one "
+            "side. Fetch both its srcvocab and its trgvocab."
+        )
     if not (source and target):
         raise ModelError(
             f"Cannot tell which vocabularies belong to '{files.label}'. List them under `vocabs` "

@@ -176,6 +176,26 @@ def test_a_vocabulary_for_each_side(firefox):
     assert candidates(firefox, ["w3"]) == {0, 1, 2, 9, 20, 21}
 
 
+@pytest.mark.parametrize("side", ["src", "trg"])
+def test_one_sides_vocabulary_does_not_serve_both(firefox, side):
+    (firefox / "vocab.ende.yml").rename(firefox / f"{side}vocab.ende.yml")
+    with pytest.raises(ModelError, match="only one side"):
+        read_checkpoint(firefox)
+
+
+def test_a_folder_means_its_npz_and_not_a_packed_copy(firefox, tmp_path_factory):
+    expected = log_probs(save(tmp_path_factory.mktemp("alone")))
+    np.testing.assert_array_equal(log_probs(save(firefox)), expected)
+
+
+def test_a_model_with_the_name_of_ctranslate2s(firefox):
+    expected = log_probs(firefox)
+    renamed = (firefox / MODEL).rename(firefox / "model.bin")
+    with pytest.raises(ModelError, match="Marian model, name the file"):
+        read_checkpoint(firefox)
+    np.testing.assert_array_equal(log_probs(renamed), expected)
+
+
 def test_a_text_shortlist_that_a_configuration_names(firefox):
     lines = "w10 w3 0.2\nw11 w3 0.5\nw12 w3 0.3\nw13 w4 0.01\nw14 NULL 0.9\nNULL w3 0.9\n"
     (firefox / "table.gz").write_bytes(gzip.compress(lines.encode()))
