@@ -16,7 +16,7 @@ from tolka.program import Activation
 from tolka.spec import Head, Norm, parse
 from tolka.spec.readout import Dense, Pooling, Readout, UnitLength
 from tolka.weights import Computed, Weight, WeightSet
-from tolka_converters.safetensors_file import read_safetensors
+from tolka_converters.huggingface.tensors import read_module_tensors
 
 MODULES_FILE = "modules.json"
 _SETTINGS_FILE = "sentence_bert_config.json"
@@ -162,7 +162,7 @@ def _layer(
     config = _check_settings(files, name, _REQUIRED)
     if kind == "Normalize":
         return UnitLength(), {}
-    tensors = read_safetensors(files, f"{path}/model.safetensors")
+    tensors = read_module_tensors(files, path)
     weights = {key.partition(".")[2]: tensor for key, tensor in tensors.items()}
     if kind == "LayerNorm":
         return Norm("layer", 1e-5, bias=True), weights

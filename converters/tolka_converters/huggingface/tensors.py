@@ -37,6 +37,16 @@ def read_tensors(files: ModelFiles) -> dict[str, Weight]:
     )
 
 
+def read_module_tensors(files: ModelFiles, folder: str) -> dict[str, Weight]:
+    """Of a module of sentence-transformers, whose earlier versions pickled them."""
+    single, pickled = f"{folder}/{SINGLE_FILE}", f"{folder}/{_PICKLED_FILE}"
+    if not files.has(single):
+        files.fetch([pickled])
+        if files.has(pickled):
+            return _read_pickled(files, pickled)
+    return read_safetensors(files, single)
+
+
 def _read_shards(
     files: ModelFiles, index: str, read: Callable[[ModelFiles, str], dict[str, Weight]]
 ) -> dict[str, Weight]:
