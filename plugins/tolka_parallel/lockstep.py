@@ -100,7 +100,7 @@ class Lockstep(Workers):
             self._ranks.leave(self._ranks.blame(error))
         self.stop()
         scheduler.abort(self._refusal())
-        self._ranks.leave(f"Rank {self._ranks.rank} has unloaded the model, or has exited.")
+        self._ranks.leave(self._ranks.unloaded)
         scheduler.close()
 
     def _await_work(self, scheduler: Scheduler) -> bool:

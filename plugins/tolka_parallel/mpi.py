@@ -167,7 +167,7 @@ class _MpiRanks(Ranks):
                 ):
                     break
                 if gives_up():
-                    self._end(f"Rank {self.rank} has unloaded the model, or has exited.")
+                    self._end(self.unloaded)
         except BaseException as error:
             self.leave(self.blame(error))
             raise

@@ -91,5 +91,10 @@ class Ranks(Group):
             raise RuntimeError(problems[0])
         return [each for each, _ in outcomes]
 
+    @property
+    def unloaded(self) -> str:
+        """The reason for leaving when nothing has failed."""
+        return f"Rank {self.rank} has unloaded the model, or has exited."
+
     def blame(self, error: BaseException) -> str:
         return f"Rank {self.rank} failed ({type(error).__name__}: {error})."
