@@ -10,19 +10,22 @@ from tolka.errors import ModelError
 
 _MAX_NODES = 100_000
 _MAX_REPEAT = 4096
+_TIES = "tie_word_embeddings"
 
 
 def read_settings(document: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     """A configuration under the document's own names, with its defaults filled in."""
+    defaults = document.get("defaults", {})
     if section := document.get("section"):
-        config = {**config, **(config.get(section) or {})}
+        # Transformers ties by the outer setting, and its earlier versions by the inner one.
+        tied = {_TIES: True} if config.get(_TIES, defaults.get(_TIES)) is True else {}
+        config = {**config, **(config.get(section) or {}), **tied}
     settings = dict(config)
     for name, keys in document.get("spellings", {}).items():
         found = [value for key in as_list(keys) for value in _look_up(config, key)]
         settings.pop(name, None)
         if found:
             settings[name] = next((value for value in found if value is not None), None)
-    defaults = document.get("defaults", {})
     for name, default in defaults.items():
         if type(default) is bool and settings.get(name) not in (True, False, None):
             raise ValueError(f"{name} must be true or false, not {settings[name]!r}")

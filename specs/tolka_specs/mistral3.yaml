@@ -2,12 +2,12 @@
 extends: ministral3
 section: text_config
 
+defaults:
+  tie_word_embeddings: true
+
 requires:
   model_type: [ministral3]
 
 checkpoint:
   prefixes: [model.language_model., language_model.model., language_model., model.]
-  ties:
-    # The two levels of config.json may disagree. A head of its own is kept in any case.
-    head: {when: true}
   ignore: [vision_tower.*, multi_modal_projector.*]

@@ -111,6 +111,25 @@ def test_checkpoint_of_the_base_model(tmp_path, name):
     assert_same_logits(tmp_path, oracle)
 
 
+@pytest.mark.parametrize("name", ["mistral3", "gemma3"])
+@pytest.mark.parametrize(
+    ("outer", "inner"), [(True, False), (False, True), (None, False), (False, False)]
+)
+def test_either_level_of_a_configuration_may_tie_the_head(tmp_path, name, outer, inner):
+    """None leaves the key out, and Transformers then ties."""
+    oracle = save_random_model(model(config(name, {"tie_word_embeddings": True})), tmp_path)
+    settings = json.loads((path := tmp_path / "config.json").read_text())
+    settings["text_config"]["tie_word_embeddings"], settings["tie_word_embeddings"] = inner, outer
+    path.write_text(
+        json.dumps({key: value for key, value in settings.items() if value is not None})
+    )
+    if outer is inner is False:
+        with pytest.raises(ModelError, match=r"lacks the weight 'lm_head\.weight'"):
+            tolka.Generator(tmp_path)
+    else:
+        assert_same_logits(tmp_path, oracle)
+
+
 def test_gemma4_with_spare_keys_in_its_sharing_layers(tmp_path):
     oracle = save_random_model(model(config("gemma4_text", {"num_kv_shared_layers": 2})), tmp_path)
     spare = {f"model.layers.3.self_attn.{n}.weight": torch.ones(2) for n in ("k_proj", "k_norm")}

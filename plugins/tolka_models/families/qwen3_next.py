@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tolka.checkpoint import Description
 from tolka.program import Activation, Value
 from tolka.spec import Attention, Block, FeedForward
 from tolka.weights import Weight, constant
@@ -63,13 +62,6 @@ class Qwen3Next(Hybrid, Qwen3Moe):
     def attends(self, config: Mapping[str, Any], index: int) -> bool:
         period: int = config["full_attention_interval"]
         return (index + 1) % period == 0
-
-    def describe(self, config: Mapping[str, Any], tensors: Mapping[str, Weight]) -> Description:
-        """In a model that also reads images, the outer configuration may be the one that ties."""
-        text = config.get("text_config")
-        if config.get("tie_word_embeddings") and isinstance(text, dict):
-            config = {**config, "text_config": text | {"tie_word_embeddings": True}}
-        return super().describe(config, tensors)
 
     def configure(self, config: dict[str, Any], tensors: Mapping[str, Weight]) -> dict[str, Any]:
         values = super().configure(config, tensors)
