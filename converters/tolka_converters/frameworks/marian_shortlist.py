@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tolka.decoding.vocabulary_map import FILE_NAME
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 from tolka_converters.frameworks.marian_files import decoder_settings, named, recorded, unzipped
+from tolka_converters.joined_files import JoinedFiles
 
 _MAGIC = struct.pack("<Q", 0xF11A48D5013417F5)
 _HEADER = struct.Struct("<16x4Q")
@@ -30,7 +31,7 @@ Rows = Mapping[int, Sequence[int]]
 """The translations of each source token."""
 
 
-class FilesWithShortlist(ModelFiles):
+class FilesWithShortlist(JoinedFiles):
     """`vmap.txt` is made when it is asked for by name, so a load pays nothing for a shortlist."""
 
     def __init__(
@@ -50,15 +51,6 @@ class FilesWithShortlist(ModelFiles):
 
     def _holder(self, name: str) -> ModelFiles:
         return self._with_map if name == FILE_NAME else self._files
-
-    def has(self, name: str) -> bool:
-        return self._holder(name).has(name)
-
-    def open(self, name: str) -> BinaryIO:
-        return self._holder(name).open(name)
-
-    def fingerprint(self, name: str) -> str | None:
-        return self._holder(name).fingerprint(name)
 
     def names(self) -> list[str]:
         return self._files.names()

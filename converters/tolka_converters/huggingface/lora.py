@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from tolka.files import TOKENIZER_FILES, ModelFiles, locate
 from tolka.weights import Computed, Weight
 from tolka_converters.huggingface.download import MODEL_FILES
 from tolka_converters.huggingface.tensors import INDEX_FILE, SINGLE_FILE, has_tensors
+from tolka_converters.joined_files import JoinedFiles
 from tolka_converters.safetensors_file import read_safetensors
 
 ADAPTER_FILE = "adapter_config.json"
@@ -38,7 +39,7 @@ _KNOWN_SETTINGS = frozenset(
 )
 
 
-class _BothFolders(ModelFiles):
+class _BothFolders(JoinedFiles):
     """An adapter's files over its base model's. The tokenizer comes whole from one of them."""
 
     def __init__(self, adapter: ModelFiles, base: ModelFiles) -> None:
@@ -55,15 +56,6 @@ class _BothFolders(ModelFiles):
         names = list(names)
         self._adapter.fetch(name for name in names if not self.has(name))
         self._base.fetch(name for name in names if not self.has(name))
-
-    def fingerprint(self, name: str) -> str | None:
-        return self._holder(name).fingerprint(name)
-
-    def has(self, name: str) -> bool:
-        return self._holder(name).has(name)
-
-    def open(self, name: str) -> BinaryIO:
-        return self._holder(name).open(name)
 
 
 class Adapter:
