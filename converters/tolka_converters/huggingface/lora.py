@@ -25,7 +25,19 @@ _PART = re.compile(
     r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.weight|(\.bias))?"
 )
 _HEAD = "lm_head.weight"
-_ARCHITECTURES = {"SEQ_CLS": "ForSequenceClassification", "TOKEN_CLS": "ForTokenClassification"}
+_WRAPPERS = re.compile(r"^((language_)?model\.)+")
+"""A model that also reads images is saved under other such prefixes than it has in memory."""
+_ARCHITECTURES = {
+    "QUESTION_ANS": "ForQuestionAnswering",
+    "SEQ_CLS": "ForSequenceClassification",
+    "TOKEN_CLS": "ForTokenClassification",
+}
+_LAST_LAYERS = (
+    "classifier.out_proj.weight",
+    "classifier.weight",
+    "qa_outputs.weight",
+    "score.weight",
+)
 # Other ways to initialise change the base model too, and the adapter does not hold that change.
 _INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal")
 # Settings that are implemented, that only training uses, or that the saved tensors spell out.
@@ -105,10 +117,9 @@ class Adapter:
         return base
 
     def configure(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """An adapter for classification brings a head of its own."""
+        """An adapter for classification or answers brings a head of its own."""
         architecture = _ARCHITECTURES.get(str(self._settings.get("task_type")))
-        last_layers = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
-        head = next((self._saved[name] for name in last_layers if name in self._saved), None)
+        head = next((self._saved[name] for name in _LAST_LAYERS if name in self._saved), None)
         if not (architecture and head and head.shape):
             return dict(config)
         labels = config.get("id2label")
@@ -154,8 +165,9 @@ class Adapter:
         table = weights.get("decoder.embedding.tokens.weight")
         if table and base.spec.encoder and table.name in changed:
             raise self._unsupported(f"changes '{table.name}', which the encoder and decoder share")
-        if table and table is weights.get("head.weight") and {table.name, _HEAD} & set(changed):
-            tensors.setdefault(_HEAD, tensors[table.name])
+        head = _find(_HEAD, tensors)
+        if table and table is weights.get("head.weight") and {table.name, head} & set(changed):
+            tensors.setdefault(head, tensors[table.name])
 
     def _scale(self, module: str, rank: int) -> float:
         try:
@@ -204,7 +216,8 @@ class Adapter:
     def _misfit(self, problem: str) -> ModelError:
         return ModelError(
             f"The adapter '{self._label}' does not fit '{self.base.label}': {problem}. "
-            "Check that it was trained on this model."
+            "Check that it was trained on this model. If it was, merge it with PEFT's "
+            "merge_and_unload, and load the saved result."
         )
 
 
@@ -221,7 +234,9 @@ def _find(name: str, tensors: Mapping[str, Weight]) -> str:
     if "." in (short := name.partition(".")[2]) and short in tensors:
         return short
     longer = [other for other in tensors if other.partition(".")[2] == name]
-    return longer[0] if len(longer) == 1 else name
+    bare = _WRAPPERS.sub("", name)
+    found = longer or [n for n in tensors if n.endswith(bare) and _WRAPPERS.sub("", n) == bare]
+    return found[0] if len(found) == 1 else name
 
 
 def _sum(weight: Weight, extra: Weight, scale: float) -> Weight:

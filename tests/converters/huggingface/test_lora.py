@@ -8,8 +8,10 @@ import torch
 import transformers
 
 import tiny
+import tiny_decoders
 import tiny_encoders
 import tolka
+from models import test_qwen3_next
 from tolka.engine import Engine, Placement, read_checkpoint
 from tolka.errors import ModelError
 from tolka.testing import save_random_model, step_by_step_logits
@@ -50,6 +52,14 @@ def tied_llama():
     return tiny.llama(tie_word_embeddings=True)
 
 
+def gemma3():
+    return tiny_decoders.model(tiny_decoders.config("gemma3"))
+
+
+def mistral3():
+    return tiny_decoders.model(tiny_decoders.config("mistral3", {"tie_word_embeddings": False}))
+
+
 def biased_llama():
     return tiny.llama(attention_bias=True)
 
@@ -76,11 +86,21 @@ def biased_llama():
         (tiny.gpt2, {"target_modules": ["c_attn", "c_proj", "lm_head"]}),
         (tiny.gpt2, EVERY | {"use_dora": True}),
         (tiny.t5, EVERY),
+        (gemma3, EVERY),
+        (gemma3, {"target_modules": ["embed_tokens"]}),
+        (gemma3, {"target_modules": ["lm_head"]}),
+        (mistral3, EVERY | {"modules_to_save": ["lm_head", "embed_tokens"]}),
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_matches_peft(make, settings, tmp_path):
     check(adapt(save_random_model(make(), tmp_path / "base"), tmp_path, **settings), tmp_path)
+
+
+def test_an_adapter_of_the_text_model_alone(tmp_path):
+    save_random_model(test_qwen3_next.tiny("images"), tmp_path / "base")
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    check(adapt(base, tmp_path, **EVERY), tmp_path)
 
 
 def test_a_base_beside_the_adapter_and_without_a_prefix(tmp_path):
@@ -104,6 +124,23 @@ def test_an_adapter_with_a_classification_head(name, tmp_path):
     expected = adapted(tokenizer("the cat", return_tensors="pt").input_ids).logits[0].detach()
     actual = tolka.load(tmp_path / "adapter", compute_type="float32").logits("the cat")
     np.testing.assert_allclose(actual, expected, 0, 1e-4)
+
+
+def test_an_adapter_with_a_head_that_answers(tmp_path):
+    made = tiny_encoders.model("Bert", "ForMaskedLM")
+    _, tokenizer = tiny_encoders.save_with_words(made, tmp_path / "base")
+    base = transformers.AutoModelForQuestionAnswering.from_pretrained(tmp_path / "base")
+    adapted = adapt(base, tmp_path, task_type="QUESTION_ANS")
+    adapted.merge_and_unload().save_pretrained(tmp_path / "merged")
+    tokenizer.save_pretrained(tmp_path / "merged")
+    found, expected = (
+        tolka.load(tmp_path / name, compute_type="float32").answer(
+            "cat", "the dog is small", top_k=3
+        )
+        for name in ("adapter", "merged")
+    )
+    assert [each.text for each in found] == [each.text for each in expected]
+    np.testing.assert_allclose([a.score for a in found], [a.score for a in expected], 1e-3)
 
 
 @pytest.mark.parametrize(
