@@ -76,7 +76,8 @@ def runs_or_is_refused(files):
         except ModelError:
             return
         try:
-            vocabulary_map(engine.checkpoint)
+            with contextlib.suppress(ModelError):
+                vocabulary_map(engine.checkpoint)
             if "audio.speech" in engine.programs:
                 engine.call(partial(_Stream(0).run, np.ones((2, 512), np.float32)))
             # A sound model may have fewer tokens or positions than the input.

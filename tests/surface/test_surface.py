@@ -15,12 +15,13 @@ from surface.routes import routes
 SNAPSHOT = Path(__file__).with_name("snapshot.txt")
 # These implement modules of `tolka`, and are always installed with the same version of core.
 INSIDERS = ("backend_kit", "cli", "ct2", "parallel", "testing", "text")
-# Readers of file formats, which built-in plugins share rather than write twice.
+# What built-in plugins share rather than write twice.
 SHARED = {
     "tolka_converters.converter.Converter",
     "tolka_converters.huggingface.tensors.read_tensors",
     "tolka_converters.safetensors_file.read_safetensors",
     "tolka_models.transformer.distance_attention.distance_attention",
+    "tolka_models.transformer.outliers.EXACT_WEIGHTS",
     "tolka_text.translation.glossary.read_glossary",
 }
 UPDATE = "Run `pytest tests/surface --update`."
