@@ -9,7 +9,7 @@ from tolka.plugin import Register, hookimpl
 _COMMANDS = {
     "cache": ["cache"],
     "chat": ["chat"],
-    "encoding": ["answer", "classify", "embed", "rerank"],
+    "encoders": ["answer", "classify", "embed", "rerank"],
     "generate": ["generate"],
     "info": ["info"],
     "score": ["score"],

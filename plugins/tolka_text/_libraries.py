@@ -7,8 +7,8 @@ from typing import Any
 
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
-from tolka_text._pipelines import BOUNDARY
 from tolka_text._tokenizer import FramingTokenizer, Piece, Special, Tokenizer, _check_text
+from tolka_text._tokenizer_json import BOUNDARY
 
 
 class PipelineTokenizer(Tokenizer):

@@ -13,8 +13,8 @@ from tolka.files import TOKENIZER_FILES, ModelFiles, locate
 from tolka.vocabulary import Vocabulary
 from tolka_text._bpe_codes import CodesTokenizer
 from tolka_text._libraries import PipelineTokenizer, SentencePieceTokenizer
-from tolka_text._pipelines import read_pipeline
 from tolka_text._tokenizer import Tokenizer
+from tolka_text._tokenizer_json import read_pipeline
 
 _FRAMED = ("source.spm", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 # Toolkits that use these names give their models the bare pieces.

@@ -14,8 +14,8 @@ from tolka.errors import ModelError
 from tolka.files import TOKENIZER_FILES, locate
 from tolka.vocabulary import Vocabulary
 from tolka_text._libraries import PipelineTokenizer
-from tolka_text._pipelines import read_pipeline
 from tolka_text._tokenizer import _BYTE_OF
+from tolka_text._tokenizer_json import read_pipeline
 
 SPECIALS = ["<unk>", "<s>", "</s>"]
 LETTERS = [*string.ascii_letters, *'é東,"</>']
