@@ -14,6 +14,9 @@ from tolka_server._service import Service, service_of
 
 router = APIRouter()
 
+_UNSETTLED = 1024
+"""At most this many tokens before a cut may differ from those of the whole text."""
+
 
 @router.post("/v1/embeddings")
 async def embed(body: EmbeddingRequest, request: Request) -> Response:
@@ -65,7 +68,7 @@ class _Meter:
     """Counts the tokens that an encoder reads, and holds each input to the server's limit."""
 
     def __init__(self, service: Service, request: EmbeddingRequest | RerankRequest) -> None:
-        self._service, self.tokens = service, 0
+        self._most, self.tokens = service.limits.context_tokens, 0
         is_chosen = "truncate" in request.model_fields_set
         self._truncate = request.truncate if is_chosen else service.truncate
 
@@ -74,8 +77,8 @@ class _Meter:
         return {"truncate": self._truncate, "_on_input": self._count}
 
     def _count(self, tokens: int) -> None:
-        if not self._truncate:
-            _check_tokens(self._service, tokens)
+        if not self._truncate and tokens > self._most:
+            raise _too_long(tokens, self._most)
         self.tokens += tokens
 
 
@@ -92,22 +95,31 @@ def listed(service: Service, given: str | list[str], param: str, unit: str = "te
 
 def count_tokens(service: Service, tokenizer: Tokenizer, texts: list[str]) -> int:
     _check_characters(service, texts)
-    counts = [len(tokenizer.tokenize(text)) for text in texts]
-    _check_tokens(service, max(counts, default=0))
-    return sum(counts)
+    return sum(_count(tokenizer, text, service.limits.context_tokens) for text in texts)
+
+
+def _count(tokenizer: Tokenizer, text: str, most: int) -> int:
+    """A text with more than `most` tokens is refused as soon as its start shows that."""
+    size = 6 * (most + _UNSETTLED)
+    while size < len(text):
+        if len(tokenizer.tokenize(text[:size])) > most + _UNSETTLED:
+            raise _too_long(f"at least {most + 1}", most)
+        size *= 4
+    if (count := len(tokenizer.tokenize(text))) > most:
+        raise _too_long(count, most)
+    return count
 
 
 def _check_characters(service: Service, texts: list[str]) -> None:
-    # Tokenizing megabytes would hold the interpreter for seconds.
+    # A text with few tokens, such as one of spaces, is tokenized whole, which takes a while.
     if (longest := max(map(len, texts), default=0)) > service.limits.body_bytes:
         message = f"A text has {longest} characters, over --max-body-bytes. Split it."
         raise ApiError(400, message, code="context_length_exceeded")
 
 
-def _check_tokens(service: Service, count: int) -> None:
-    if count > (most := service.limits.context_tokens):
-        message = f"A text has {count} tokens, over the limit of {most}. Split it."
-        raise ApiError(400, message, code="context_length_exceeded")
+def _too_long(count: int | str, most: int) -> ApiError:
+    message = f"A text has {count} tokens, over the limit of {most}. Split it."
+    return ApiError(400, message, code="context_length_exceeded")
 
 
 def listing(model: str, key: str, items: list[Json], usage: Json) -> Response:

@@ -17,6 +17,25 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 TEXTS = ["the house is small.", "cat", "The garden is green"]
 
 
+def tokenized_sizes(model, monkeypatch):
+    """A list that gathers the length of each text that the model's tokenizer is given."""
+    sizes = []
+
+    def spy(function, text, *more, **options):
+        sizes.append(len(text))
+        return function(text, *more, **options)
+
+    for method in ("tokenize", "encoding"):
+        monkeypatch.setattr(model.tokenizer, method, partial(spy, getattr(model.tokenizer, method)))
+    return sizes
+
+
+def counted_request(route, text):
+    if route == "rerank":
+        return {"model": "m", "query": text, "documents": ["cat"], "truncate": True}
+    return {"model": "m", "input": [text] * 3, "source": "en", "target": "de", "max_tokens": 1}
+
+
 @pytest.mark.parametrize("encoding", [openai.omit, "float"])
 def test_embeddings(client, offline, encoding):
     model = offline["embedder"]
@@ -41,26 +60,46 @@ def test_a_long_text_is_cut_only_on_request(client, offline):
     ("route", "name"), [("embeddings", "embedder"), ("rerank", "embedder"), ("rerank", "reranker")]
 )
 def test_usage_counts_what_the_model_read(offline, monkeypatch, route, name):
-    model, sizes = offline[name], []
+    model = offline[name]
     cat, dog = (len(model.tokenizer.encode(text)) for text in ("cat", "dog"))
     expected = {
         ("embeddings", "embedder"): cat + 162,
         ("rerank", "embedder"): dog + cat + 162,
         ("rerank", "reranker"): (dog + cat - 1) + 162,
     }
-
-    def spy(function, text, *more, **options):
-        sizes.append(len(text))
-        return function(text, *more, **options)
-
-    for method in ("tokenize", "encoding"):
-        monkeypatch.setattr(model.tokenizer, method, partial(spy, getattr(model.tokenizer, method)))
+    sizes = tokenized_sizes(model, monkeypatch)
     texts = ["cat", "cat " * 250_000]
     body = {"input": texts} if route == "embeddings" else {"query": "dog", "documents": texts}
     with TestClient(tolka_server.create_app({"m": model}, truncate=True)) as client:
         usage = client.post(f"/v1/{route}", json={"model": "m", **body}).json()["usage"]
     assert usage["total_tokens"] == expected[route, name]
     assert 0 < max(sizes) < 10_000
+
+
+@pytest.mark.parametrize(("route", "name"), [("rerank", "reranker"), ("translate", "translator")])
+def test_a_huge_text_is_refused_from_its_start(offline, monkeypatch, route, name):
+    sizes = tokenized_sizes(offline[name], monkeypatch)
+    with TestClient(tolka_server.create_app({"m": offline[name]})) as client:
+        response = client.post(f"/v1/{route}", json=counted_request(route, "cat " * 250_000))
+    assert response.status_code == 400
+    assert response.json()["error"]["code"] == "context_length_exceeded"
+    assert "at least 8193 tokens, over the limit of 8192" in response.text
+    assert 0 < sum(sizes) < 60_000
+
+
+@pytest.mark.parametrize("gap", [1, 2000], ids=["dense", "sparse"])
+@pytest.mark.parametrize(("route", "name"), [("rerank", "reranker"), ("translate", "translator")])
+def test_the_limit_on_tokens_is_exact(offline, route, name, gap):
+    text = (" " * gap).join(["cat"] * 6)
+    count = len(offline[name].tokenizer.tokenize(text))
+
+    def ask(most):
+        limits = tolka_server.Limits(context_tokens=most)
+        with TestClient(tolka_server.create_app({"m": offline[name]}, limits=limits)) as client:
+            return client.post(f"/v1/{route}", json=counted_request(route, text))
+
+    assert ask(count).status_code == 200
+    assert f" {count} tokens, over the limit of {count - 1}" in ask(count - 1).text
 
 
 def test_the_servers_limit_holds_below_an_encoders_own(offline):
