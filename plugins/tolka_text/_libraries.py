@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,10 @@ from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 from tolka_text._tokenizer import FramingTokenizer, Piece, Special, Tokenizer, _check_text
 from tolka_text._tokenizer_json import BOUNDARY
+
+_NOT_SPACE = re.compile(r"\S")
+_SLACK = 16
+"""Characters that normalization may have dropped before a piece."""
 
 
 class PipelineTokenizer(Tokenizer):
@@ -89,13 +94,19 @@ class SentencePieceTokenizer(FramingTokenizer):
         self._processor = processor
 
     def _placed(self, text: str, sequence: int) -> list[Piece]:
-        pieces, word, position = [], -1, 0
+        pieces, word, position, slack = [], -1, 0, _SLACK
         for token in self._processor.encode(text, out_type=str):
             word += word < 0 or token.startswith("▁")
-            # Normalization may have changed the piece, which then gets an empty place.
-            surface = token.replace("▁", " ").strip()
-            start = text.find(surface, position, position + len(surface) + 16)
-            start, position = (position, position) if start < 0 else (start, start + len(surface))
+            start = position
+            if surface := token.replace("▁", " ").strip():
+                # Normalization may have changed the piece, which then gets an empty place. The
+                # next one lies further on.
+                ahead = _NOT_SPACE.search(text, position)
+                end = (ahead.start() if ahead else position) + len(surface) + slack
+                if (found := text.find(surface, position, end)) < 0:
+                    slack += len(token)
+                else:
+                    start, position, slack = found, found + len(surface), _SLACK
             pieces.append(Piece(token, start, position, word, 0, sequence))
         return pieces
 

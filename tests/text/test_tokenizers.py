@@ -72,6 +72,14 @@ def test_either_form_of_the_files(kind, without, request, tmp_path):
     )
 
 
+@pytest.mark.parametrize("gap", [" " * 40, " ｌａｚｙ ｄｏｇ" * 5 + " "], ids=["spaces", "wide"])
+def test_sentencepiece_finds_its_place_after_what_it_normalized(gap, translator_folder, tmp_path):
+    tokenizer = tokenizer_of(copy_model(translator_folder, tmp_path / "model", ["tokenizer.json"]))
+    text = f"The house{gap}is small."
+    offsets = tokenizer.encoding(text, add_special_tokens=False).offsets
+    assert "".join(text[start:end] for start, end in offsets) == "Thehouseissmall."
+
+
 def test_unknown_token_stays_visible(translator):
     assert translator.tokenizer.decode(translator.tokenizer.encode("a 日 b")) == "a <unk> b"
 
