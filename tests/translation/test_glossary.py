@@ -70,6 +70,12 @@ def test_a_term_holds_against_any_model():
         (',shopping cart,Warenkorb\n,"Sky, Inc",\n,fee,Gebu\u0308hr', "utf-8"),
         ("sep=;\nSource;Target\nshopping cart;Warenkorb\nSky, Inc;\nfee;Gebühr\n", "utf-8"),
         ("Terms\n\nEnglish\tGerman\nshopping cart\tWarenkorb\nSky, Inc\t\nfee\tGebühr\n", "utf-16"),
+        ('en,de,Note\nshopping cart,Warenkorb,m.\n"Sky, Inc",,Ours\n,,Money\nfee,Gebühr', "utf-8"),
+        (
+            "Shop\nNr.;Target;;Source;Why\n1;Warenkorb;;shopping cart\n2;;;Sky, Inc\n"
+            '3;Gebühr;;fee;"' + "a, b\n" * 9 + '"',
+            "utf-8",
+        ),
     ],
 )
 def test_files_as_spreadsheets_save_them(text, encoding, tmp_path):
@@ -82,7 +88,15 @@ def test_files_as_spreadsheets_save_them(text, encoding, tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"a,b\nc,d,e\n", "Line 2 .* needs a term"),
+        (b"a,b\nc,d,e\n", "Line 2 .* 'e' in column 3.* row of headings"),
+        (b"Acme,,a brand\n", "Line 1 .* 'a brand' in column 3"),
+        (b"en,de\nSky, Inc,Sky AG\n", "Line 2 .* in quotes.* give it a heading"),
+        (b"a,b,en,de\nc,d,en,de\n", "Line 1 .* 'en' in column 3"),
+        (b"en,de,fr\na,b,c\n", "Line 1 .* headings en, de, fr"),
+        (b"Term,Meaning,Source\na,b,c\n", "Line 1 .* headings Term, Source"),
+        (b"id,English,Deutsch\n1,a,b\n", "Line 1 .* headings id, English"),
+        (b"Shop terms,\n,\na,b\n", "Line 1 .* 'Shop terms' .* title, delete it"),
+        (b"Saved,May\nEnglish,German\na,b\n", "Line 2 .* line 1 .* title, delete it"),
         (b"a,b\n,d\n", "Line 2 .* needs a term"),
         (b"a,b\n\na,c\n", "Line 3 .* second translation"),
         (b'a,b\n"c,d\ne,f\n', "Line 3 .* not CSV"),
@@ -93,6 +107,23 @@ def test_bad_files(data, message, tmp_path):
     (tmp_path / "terms.csv").write_bytes(data)
     with pytest.raises(ValueError, match=message):
         read_glossary(tmp_path / "terms.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "warns"),
+    [
+        ("Acme\na,b", {"Acme": "", "a": "b"}, True),
+        ("en,de\nAcme\n\na,b", {"Acme": "", "a": "b"}, False),
+        ("Acme\n\nSky", {"Acme": "", "Sky": ""}, False),
+        ("original,Original", {"original": "Original"}, False),
+        ("yes,ano\nno,ne", {"yes": "ano", "no": "ne"}, False),
+        ("en,cs\nno,ne", {"no": "ne"}, False),
+    ],
+)
+def test_terms_that_look_like_a_title_or_headings_stay(text, expected, warns, tmp_path, caplog):
+    (path := tmp_path / "terms.csv").write_text(text)
+    assert read_glossary(path) == expected
+    assert ("keeps 'Acme' untranslated" in caplog.text) == warns
 
 
 def test_commas_part_nothing_in_a_tsv_file(tmp_path):

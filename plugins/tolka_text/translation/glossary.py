@@ -8,6 +8,7 @@ import os
 import unicodedata
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import regex
 
@@ -19,7 +20,11 @@ Terms = Mapping[str, str | None]
 
 _log = logging.getLogger("tolka")
 _EDGE = regex.compile(rf"(?:(?<!{LETTER})|(?!{LETTER}))")
-_HEADINGS = regex.compile(r"(?i)(source|target|original)([ _](term|text))?|terms?|translations?")
+_SOURCE = regex.compile(r"(?i)(source|original)([ _](term|text))?|terms?").fullmatch
+_TARGET = regex.compile(r"(?i)target([ _](term|text))?|translations?").fullmatch
+_LONGEST_TITLE = 3
+"""In rows."""
+_ADD_HEADINGS = "put a row of headings, such as source and target, above the terms"
 
 
 class Glossary:
@@ -67,50 +72,110 @@ def as_glossary(given: Terms | str | os.PathLike[str] | None) -> Glossary | None
 _compiled = lru_cache(4)(Glossary)
 
 
+class _Row(NamedTuple):
+    line: int
+    cells: dict[int, str]
+    """Those that are not empty, by their column."""
+
+
 def read_glossary(path: str | os.PathLike[str]) -> dict[str, str]:
-    """Two columns, as a spreadsheet saves them. An empty second one keeps the term."""
+    """Terms and their translations, as a spreadsheet saves them. An empty one keeps the term."""
     name = f"the glossary '{os.fspath(path)}'"
-    with open(path, "rb") as file:
-        batches = line_batches(file, name, None, "Save it as CSV in UTF-8.")
-        lines = [f"{line}\n" for batch in batches for line in batch]
-    # The right delimiter parts the most rows. Excel's depends on the country.
-    bare = [regex.sub('"[^"]*"', "", line) for line in lines]
-    marks = "\t" if os.fspath(path).lower().endswith(".tsv") else "\t;,"
-    delimiter = max(marks, key=lambda mark: sum(mark in line for line in bare))
-    rows = _rows(lines, delimiter, name)
-    rows = [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("sep=")]
-    used = {column for _, cells in rows for column, cell in enumerate(cells) if cell}
-    rows = [(line, [cell for n, cell in enumerate(cells) if n in used]) for line, cells in rows]
-    headings = [n for n, (_, cells) in enumerate(rows[:4]) if _is_heading(cells)]
-    # A title may stand above the headings.
-    if headings and not any(any(cells[1:]) for _, cells in rows[: headings[0]]):
-        rows = rows[headings[0] + 1 :]
+    rows = _rows(path, name)
+    if (at := _find_headings(rows, name)) is None:
+        source = min((min(row.cells) for row in rows), default=0)
+        target = source + 1
+        known = {source, target}
+        _check_title(rows, name)
+    else:
+        source, target = _named_columns(rows[at])
+        known, rows = set(rows[at].cells), rows[at + 1 :]
     terms: dict[str, str] = {}
     for line, cells in rows:
-        term, target, *more = *cells, ""
-        if not term or any(more):
+        # It may be a note, another language, or the rest of a term with a comma.
+        if strays := sorted(cells.keys() - known):
+            remedy = f"{_ADD_HEADINGS}, with" if at is None else "give it"
             raise ValueError(
-                f"Line {line} of {name} needs a term in its first column, the translation or "
-                "nothing in the second, and no more. Put a term with a comma in quotes."
+                f"Line {line} of {name} has '{cells[strays[0]]}' in column {strays[0] + 1}. Put a "
+                f"term with a comma in quotes. To have that column ignored, {remedy} a heading "
+                "such as notes."
             )
-        if terms.setdefault(term, target) != target:
+        term, translation = cells.get(source, ""), cells.get(target, "")
+        if translation and not term:
+            raise ValueError(f"Line {line} of {name} needs a term in column {source + 1}.")
+        if term and terms.setdefault(term, translation) != translation:
             raise ValueError(f"Line {line} of {name} gives '{term}' a second translation.")
     if not terms:
         _log.warning("There are no terms in %s.", name)
     return terms
 
 
-def _rows(lines: list[str], delimiter: str, name: str) -> list[tuple[int, list[str]]]:
+def _rows(path: str | os.PathLike[str], name: str) -> list[_Row]:
+    """Those that are not empty."""
+    with open(path, "rb") as file:
+        batches = line_batches(file, name, None, "Save it as CSV in UTF-8.")
+        lines = [f"{line}\n" for batch in batches for line in batch]
+    # The right delimiter parts the most rows. Excel's depends on the country.
+    bare = regex.sub('"[^"]*"', "", "".join(lines)).split("\n")
+    marks = "\t" if os.fspath(path).lower().endswith(".tsv") else "\t;,"
+    delimiter = max(marks, key=lambda mark: sum(mark in line for line in bare))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        return [(reader.line_num, list(map(_tidied, row))) for row in reader]
+        rows = [
+            _Row(reader.line_num, {n: cell for n, cell in enumerate(map(_tidied, row)) if cell})
+            for row in reader
+        ]
     except csv.Error as error:
         raise ValueError(f"Line {reader.line_num} of {name} is not CSV: {error}") from None
+    return [row for row in rows if row.cells and not row.cells.get(0, "").startswith("sep=")]
 
 
-def _is_heading(cells: list[str]) -> bool:
-    named = [cell for cell in cells[:2] if _HEADINGS.fullmatch(cell) or is_language(cell)]
-    return len(set(named)) == 2
+def _named_columns(row: _Row) -> list[int]:
+    """Those whose cells could head terms or translations. Any of translations come last."""
+    named = [
+        n for n, cell in row.cells.items() if _SOURCE(cell) or _TARGET(cell) or is_language(cell)
+    ]
+    return sorted(named, key=lambda column: bool(_TARGET(row.cells[column])))
+
+
+def _find_headings(rows: list[_Row], name: str) -> int | None:
+    """The index of their row. Any rows above it are a title."""
+    for at, row in enumerate(rows[: _LONGEST_TITLE + 1]):
+        columns = _named_columns(row)
+        headings = [row.cells[column] for column in columns]
+        if len({heading.lower() for heading in headings}) < 2:
+            continue
+        # Some exports name the languages beside each term.
+        if len(row.cells) > 2 and any(_named_columns(r) == columns for r in rows[at + 1 : at + 2]):
+            return None
+        if pairs := [above for above in rows[:at] if len(above.cells) > 1]:
+            if max(map(len, headings)) == 2:  # Such as English "no" and Czech "ne".
+                return None
+            raise ValueError(
+                f"Line {row.line} of {name} looks like headings, but line {pairs[0].line} looks "
+                f"like a term. If that is a title, delete it. If not, {_ADD_HEADINGS}."
+            )
+        # A later "source" may say where a term was found, and "id" is also Indonesian's code.
+        if len(row.cells) > 2 and (
+            len(columns) > 2 or _SOURCE(headings[1]) or "id" in headings[:1]
+        ):
+            raise ValueError(
+                f"Line {row.line} of {name} has the headings {', '.join(headings)}. Head the terms "
+                "source and their translations target, and the other columns notes."
+            )
+        return at
+    return None
+
+
+def _check_title(rows: list[_Row], name: str) -> None:
+    """Without headings, a title looks like a term that stays as it is."""
+    if not (any(len(row.cells) > 1 for row in rows) and len(rows[0].cells) == 1):
+        return
+    line, [text] = rows[0].line, rows[0].cells.values()
+    remedy = f"If it is a title, delete it. If not, {_ADD_HEADINGS}."
+    if rows[1].line > line + 1:
+        raise ValueError(f"Line {line} of {name} has '{text}' above an empty row. {remedy}")
+    _log.warning("Line %d of %s keeps '%s' untranslated. %s", line, name, text, remedy)
 
 
 def _tidied(term: str) -> str:
