@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import cast
 
-from tolka.checks import Batch, Tokens, checked
+from tolka.checks import Batch, Tokens, checked, is_list_of
 from tolka.decoding import Hypothesis, SearchOptions
 from tolka.decoding.call import Call
 from tolka.decoding.stream import EventStream
@@ -45,4 +45,4 @@ def generation_stream(call: Call, report: Report, prompt: Batch) -> EventStream:
 
 
 def as_batch(prompt: Tokens | Batch) -> Batch:
-    return cast(Batch, [prompt] if len(prompt) > 0 and isinstance(prompt[0], str) else prompt)
+    return cast(Batch, [prompt] if is_list_of(str, prompt) and len(prompt) > 0 else prompt)

@@ -24,6 +24,14 @@ def read_ids(
     if not is_list(inputs):
         raise TypeError("inputs must be a list of lists of tokens or ids, or a StorageView")
     batch = [_row_ids(vocabulary, row) for row in inputs]
+    # Lists need no lengths. Anything else in their place is probably the next argument.
+    given: Any = lengths
+    is_view = isinstance(given, StorageView | None)
+    if not (is_view or np.array_equal(given, [len(ids) for ids in batch])):
+        raise TypeError(
+            "lengths goes only with a StorageView of ids. Pass later arguments, such as "
+            "token_type_ids, by name."
+        )
     return batch, max(map(len, batch), default=0)
 
 

@@ -137,11 +137,11 @@ class StorageView:
                 f"Conversion from {self.dtype.name} to {dtype.name} is not yet implemented: "
                 "only float types convert"
             )
-        converted: NDArray[Any]
-        if dtype == DataType.bfloat16:
-            converted = _bfloat16_bits(self._values().astype(np.float32))
-        else:
-            converted = self._values().astype(dtype.name)
+        values = self._values()
+        # Arithmetic turns an array without dimensions into a scalar.
+        converted = np.asarray(
+            _bfloat16_bits(values) if dtype == DataType.bfloat16 else values.astype(dtype.name)
+        )
         if self.device == "cpu":
             return StorageView(converted)
         return StorageView(_device_array().upload(converted, self.device_index))
@@ -222,8 +222,8 @@ def _check_layout(interface: dict[str, Any], is_bfloat16: bool = False) -> None:
         raise ValueError("StorageView does not support arrays with a mask")
 
 
-def _bfloat16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:
-    """Round to the nearest, and to even on a tie."""
-    bits = values.view(np.uint32)
-    rounded = (bits + np.uint32(0x7FFF) + ((bits >> 16) & 1)) >> 16
-    return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)
+def _bfloat16_bits(values: NDArray[Any]) -> NDArray[np.uint16]:
+    from tolka_converters.quantization.rounding import bfloat16_bits
+
+    # Rounding could carry another NaN's bits into infinity or the sign.
+    return bfloat16_bits(np.where(np.isnan(values), np.nan, values).astype(np.float32))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import reprlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
@@ -12,7 +13,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tolka.checks import FilePath
+from tolka.checks import FilePath, is_list_of
 from tolka.lines import line_batches
 from tolka.replacement import replaceable, replacing
 from tolka_ct2.iterables import process_iterables
@@ -22,6 +23,10 @@ Tokenize = Callable[[str], list[str]]
 Detokenize = Callable[[list[str]], str]
 Lines = tuple[list[str], int]
 """A result as text, and how many tokens it counts for."""
+
+
+class _WrongResultError(TypeError, RuntimeError):
+    """Of a caller's function. CTranslate2 raises a `RuntimeError`."""
 
 
 def translation_lines(detokenize: Detokenize, result: TranslationResult) -> Lines:
@@ -59,7 +64,7 @@ class FileJob:
         method([], [], batch_type=self.batch_type)
         if self.max_batch_size < 1:
             raise ValueError("max_batch_size must be > 0")
-        to_lines = partial(to_lines, self.target_detokenize_fn or " ".join)
+        to_lines = partial(to_lines, self._detokenize)
         with ExitStack() as stack:
             source = stack.enter_context(_open_input(self.source_path))
             inputs = [_read_tokens(source, self.source_tokenize_fn)]
@@ -81,6 +86,14 @@ class FileJob:
                 output.write("".join(f"{line}\n" for line in lines).encode())
                 tokens, examples = tokens + count, examples + 1
         return ExecutionStats(tokens, examples, (time.perf_counter() - start) * 1000)
+
+    def _detokenize(self, tokens: list[str]) -> str:
+        text: object = (self.target_detokenize_fn or " ".join)(tokens)
+        if not isinstance(text, str | bytes):
+            raise _WrongResultError(
+                f"target_detokenize_fn must return a str, not {reprlib.repr(text)}"
+            )
+        return text if isinstance(text, str) else text.decode()
 
     def _refuse_to_overwrite_inputs(self) -> None:
         output = self.output_path
@@ -114,4 +127,10 @@ def _failure(path: FilePath, error: OSError) -> RuntimeError:
 def _read_tokens(file: BufferedReader, tokenize: Tokenize | None) -> Iterator[list[str]]:
     for lines in line_batches(file, f"'{file.name}'", None, "Save the file as UTF-8."):
         for line in lines:
-            yield tokenize(line) if tokenize else [token for token in line.split(" ") if token]
+            tokens = tokenize(line) if tokenize else [token for token in line.split(" ") if token]
+            if not is_list_of(str, tokens):
+                raise _WrongResultError(
+                    f"The tokenize function for '{file.name}' must return a list of tokens, not "
+                    f"{reprlib.repr(tokens)}"
+                )
+            yield tokens

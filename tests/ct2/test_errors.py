@@ -169,6 +169,20 @@ def _use(made):
             getattr(made, method)(SOURCE)
 
 
+def test_token_types_in_the_place_of_lengths(load_pair):
+    encoders = load_pair("encoder")
+    for model in encoders[:2]:
+        with pytest.raises(TypeError, match="token_type_ids"):
+            model.forward_batch([[5, 6], [7]], [[0, 1], [0]])
+    assert encoders.ours.forward_batch([[5, 6], [7]], [2, 1]).last_hidden_state.shape[:2] == [2, 2]
+
+
+@pytest.mark.parametrize("prompt", ["t5", None])
+def test_a_stream_names_the_prompt_that_it_was_given(generator, prompt):
+    with pytest.raises(TypeError, match=f"prompt must be .* not {prompt!r}"):
+        next(generator.generate_tokens(prompt))
+
+
 @pytest.mark.parametrize("name", ["generator", "encoder"])
 def test_bad_ids_and_lengths(load_pair, name):
     model, view = load_pair(name).ours, tolka.StorageView.from_array

@@ -71,6 +71,27 @@ def test_one_text_function_is_enough(translator, paths, name):
     assert len(written) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("target_detokenize_fn", list),
+        ("target_detokenize_fn", lambda tokens: None),
+        ("source_tokenize_fn", str),
+        ("target_tokenize_fn", lambda line: [5]),
+    ],
+)
+def test_a_text_function_that_returns_the_wrong_type(translators, paths, name, function):
+    for model, words in ((translators.theirs, None), (translators.ours, "must return a")):
+        for method in (model.translate_file, model.score_file):
+            with pytest.raises(RuntimeError, match=words):
+                method(**paths | TEXT_FUNCTIONS | {name: function})
+
+
+def test_a_detokenizer_may_return_bytes(translators, paths):
+    functions = TEXT_FUNCTIONS | {"target_detokenize_fn": lambda t: "é".join(t).encode()}
+    assert_same_output(translators, "score_file", **paths, **functions)
+
+
 def test_faults_leave_files_as_they_were(translator, paths, tmp_path):
     source, target = tmp_path / "source", tmp_path / "target"
     with pytest.raises(ValueError, match="also an input"):

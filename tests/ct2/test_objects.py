@@ -116,6 +116,14 @@ def test_float_conversions(name):
     np.testing.assert_array_equal(found, expected)
 
 
+def test_a_scalar_stays_on_the_cpu_through_bfloat16():
+    view = tolka.StorageView.from_array(np.array(1.5, np.float32))
+    for dtype in (tolka.DataType.bfloat16, tolka.DataType.float32):
+        view = view.to(dtype)
+        assert (view.device, view.shape) == ("cpu", [])
+    assert np.asarray(view) == 1.5
+
+
 def test_properties_and_unloading(translators):
     names = "device device_index compute_type tensor_parallel num_translators model_is_loaded"
     settings = {"device_index": [0, 0], "inter_threads": 2, "intra_threads": 1}
