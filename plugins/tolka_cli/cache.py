@@ -6,6 +6,7 @@ from datetime import datetime
 
 import click
 
+from tolka.cache_folder import cache_folder
 from tolka_backend_kit import weight_cache
 
 
@@ -13,7 +14,7 @@ from tolka_backend_kit import weight_cache
 @click.option("--clear", is_flag=True, help="Remove every entry. Running models are not affected.")
 def cache(clear: bool) -> None:
     """List or clear the packed weights that make a model's second load quick."""
-    entries, folder = weight_cache.entries(), weight_cache.cache_folder()
+    entries, folder = weight_cache.entries(), cache_folder()
     total = f"{len(entries)} entries, {sum(entry.bytes for entry in entries) / 2**20:.0f} MB"
     if clear:
         weight_cache.clear()

@@ -22,7 +22,8 @@ from tolka_backend_kit.vendor_library import VendorLibrary
 
 __all__ = ["VendorBackend", "VendorLibrary"]
 
-_PRODUCTS = {"float32": "float32", "int8_float32": "int8"}
+_PRODUCT_KINDS = {"float32": "float32", "int8_float32": "int8"}
+"""The member of a vendor's table that serves each compute type."""
 
 
 class VendorBackend(Backend):
@@ -77,7 +78,7 @@ class VendorBackend(Backend):
             f"{kind} products": f"Tolka's kernels ({why})"
             if (why := self._objection(kind))
             else name
-            for kind in _PRODUCTS.values()
+            for kind in _PRODUCT_KINDS.values()
         }
         return replace(found, details=details | {"everything else": "Tolka's kernels"})
 
@@ -88,10 +89,10 @@ class VendorBackend(Backend):
         return self._executor.cache_encoding(compute_type)
 
     def load(self, programs: Sequence[Program], options: LoadOptions) -> LoadedModel:
-        kind = _PRODUCTS.get(options.compute_type)
+        kind = _PRODUCT_KINDS.get(options.compute_type)
         if not kind or self._objection(kind):
             return self._executor.load(programs, options)
-        multiplied, looked_up = _uses(programs)
+        multiplied, looked_up = _matrices_by_use(programs)
         if kind == "int8":
             multiplied = [matrix for matrix in multiplied if matrix.quantize]
         elif self._winners and any(
@@ -126,7 +127,7 @@ class VendorBackend(Backend):
             return {}
         gains = {
             kind: contest.clear_gain(self, self._executor, compute_type)
-            for compute_type, kind in _PRODUCTS.items()
+            for compute_type, kind in _PRODUCT_KINDS.items()
             if not self._objection(kind)
         }
         return {kind: gain for kind, gain in gains.items() if gain}
@@ -139,7 +140,7 @@ def _version(distribution: str | None) -> str | None:
         return None
 
 
-def _uses(programs: Sequence[Program]) -> tuple[list[Matrix], set[Matrix]]:
+def _matrices_by_use(programs: Sequence[Program]) -> tuple[list[Matrix], set[Matrix]]:
     """The matrices that are multiplied, and those whose rows are looked up."""
     all_ops = [op for program in programs for op in program.ops]
     operands = (item for op in all_ops if not isinstance(op, ops.Embed) for item in op.operands())

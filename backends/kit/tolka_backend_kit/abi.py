@@ -83,7 +83,8 @@ class Library:
 
     def check(self, status: int) -> None:
         if status:
-            exception = _EXCEPTIONS.get(ffi.typeof("tolka_status").elements[status], RuntimeError)
+            # A library may be newer than these headers, and have statuses that they lack.
+            exception = _EXCEPTIONS.get(ffi.string(ffi.cast("tolka_status", status)), RuntimeError)
             raise exception(ffi.string(self.table.last_error()).decode(errors="replace"))
 
     def create(self, function: str, result_type: str, *arguments: Any) -> Any:

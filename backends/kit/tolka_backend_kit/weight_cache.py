@@ -18,14 +18,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from tolka.cache_folder import (
-    MEMO,
-    PACKED,
-    listed,
-    shrink,
-    size_limit,
-)
-from tolka.cache_folder import cache_folder as cache_folder
+from tolka.cache_folder import MEMO, PACKED, cache_folder, listed, shrink, size_limit
 from tolka.replacement import PARTIAL, replacing
 
 _log = logging.getLogger("tolka")

@@ -11,6 +11,7 @@ from tolka.engine.choice import choose_backend
 from tolka.errors import ModelError
 from tolka.program import Builder
 from tolka.weights import Computed, constant
+from tolka_backend_kit.abi import Library
 from tolka_testing.op_cases import OP_CASES, Trial
 
 BACKENDS = ["numpy", "cpu"]
@@ -107,3 +108,9 @@ def test_a_callback_that_raises(backend):
     with pytest.raises(ZeroDivisionError):
         runner.run("main", {"x": [0]}, ["y"])
     assert runner.run("main", {"x": [4]}, ["y"])["y"] == 0.25
+
+
+def test_an_unknown_status_is_a_runtime_error():
+    library = Library(choose_backend("cpu", "cpu").backend.library_path)
+    with pytest.raises(RuntimeError):
+        library.check(99)
