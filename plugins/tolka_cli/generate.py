@@ -11,6 +11,7 @@ import click
 from tolka_cli._public import LineReader, input_options, model_options, open_output
 from tolka_cli.models import load_text_model
 from tolka_cli.options import draft_option, generation_options, tokenizer_option
+from tolka_cli.parts.input import warn_of_file_names
 from tolka_cli.parts.options import TEXT
 
 
@@ -48,6 +49,7 @@ def generate(
         raise click.UsageError("--chat and --system do not go with --raw or --special-tokens.")
     if prompt is not None and input_path:
         raise click.UsageError("Give the prompt as an argument or with -i, not both.")
+    warn_of_file_names([prompt or ""])
     text = LineReader(input_path, encoding).read() if prompt is None else prompt
     loaded = load_text_model(model, tokenizer, model_options)
     can_chat = hasattr(loaded, "chat")

@@ -94,3 +94,13 @@ def test_argument_that_the_locale_could_not_decode():
     assert argument_text("café".encode().decode("ascii", "surrogateescape")) == "café"
     with pytest.raises(ValueError, match="--encoding"):
         argument_text("caf\udce9")
+
+
+def test_a_files_name_as_an_argument_gets_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    for name in ("guide.md", "house"):
+        (tmp_path / name).write_text("inside")
+    assert list(LineReader(texts=["house", "Long. " * 999])) == ["house", "Long. " * 999]
+    assert not caplog.text
+    assert list(LineReader(texts=["guide.md"])) == ["guide.md"]
+    assert "put -i before it" in caplog.text

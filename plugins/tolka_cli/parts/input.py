@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import stat
@@ -15,6 +16,7 @@ import click
 
 from tolka.lines import line_batches
 
+_log = logging.getLogger("tolka")
 _REMEDY = "Name its encoding with --encoding, such as --encoding cp1252 or --encoding utf-16-le."
 
 
@@ -31,6 +33,12 @@ def argument_text(argument: str) -> str:
                 "with -i and its encoding with --encoding."
             ) from None
     return argument
+
+
+def warn_of_file_names(texts: Sequence[str]) -> None:
+    """A forgotten -i would pass unseen, since a file's name is a text too."""
+    if name := next((text for text in texts if "." in text and os.path.isfile(text)), None):
+        _log.warning("Taking '%s' as text. To read the file of that name, put -i before it.", name)
 
 
 class LineReader:
@@ -53,6 +61,7 @@ class LineReader:
             raise OSError("Standard input is closed. Name a file to read.")
         self._encoding = encoding
         self._texts = [argument_text(text) for text in texts]
+        warn_of_file_names(texts)
 
     def __iter__(self) -> Iterator[str]:
         return (line for batch in self.batches() for line in batch)
