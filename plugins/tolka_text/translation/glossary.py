@@ -102,7 +102,10 @@ def read_glossary(path: str | os.PathLike[str]) -> dict[str, str]:
             )
         term, translation = cells.get(source, ""), cells.get(target, "")
         if translation and not term:
-            raise ValueError(f"Line {line} of {name} needs a term in column {source + 1}.")
+            raise ValueError(
+                f"Line {line} of {name} needs a term in column {source + 1}, for the translation "
+                f"'{translation}' in column {target + 1}."
+            )
         if term and terms.setdefault(term, translation) != translation:
             raise ValueError(f"Line {line} of {name} gives '{term}' a second translation.")
     if not terms:
