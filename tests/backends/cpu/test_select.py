@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from backends.gpu.harness import rig
 from tolka.plugin import registry
 from tolka.program import Builder
-from tolka_testing.trials import rig
 
 SIZE = 3001
 
