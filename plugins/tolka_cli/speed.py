@@ -83,7 +83,7 @@ def profile(
     **shape: int | None,
 ) -> None:
     """Show where a model's time goes, and how near each op is to this machine's ceiling."""
-    from tolka_cli.profiling import costs, report, tracing
+    from tolka_cli.profiling import costs, rehearsal, report, tracing
 
     if model_options.get("inter_threads", 1) > 1 or len(model_options.get("device_index", ())) > 1:
         raise click.UsageError("A profile is of one worker. Give its threads with --threads.")
@@ -100,6 +100,8 @@ def profile(
         everything.runs += trace.runs
         click.echo(f"\n{workload.title}: {units / seconds:.1f} {workload.unit}/s")
         click.echo("\n".join(report.table(trace, seconds, engine, ceiling)))
+        if shares := rehearsal.rehearse(engine, workload.run):
+            click.echo(shares)
     if trace_path:
         with open_output(trace_path) as write:
             write(json.dumps({"traceEvents": list(report.events(everything))}))

@@ -48,3 +48,7 @@ TOLKA_EXPORT const tolka_extension *tolka_extension_table(void) {
   };
   return &table;
 }
+
+TOLKA_EXPORT tolka_status tolka_rehearse(tolka_session *session, tolka_rehearsal *totals) {
+  return rehearse_session(session, totals);
+}

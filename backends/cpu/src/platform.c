@@ -54,10 +54,21 @@ void discard_memory(void *memory, size_t bytes) {
   if (start < end) madvise((void *)start, end - start, MADV_DONTNEED);
 }
 
-double monotonic_seconds(void) {
+static double seconds_of(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+double monotonic_seconds(void) { return seconds_of(CLOCK_MONOTONIC); }
+
+double running_seconds(void) {
+  static _Thread_local double last, absent;
+  double now = monotonic_seconds();
+  /* The thread's own clock costs a system call, so it is read only after a gap. */
+  if (now - last > 5e-5) absent = now - seconds_of(CLOCK_THREAD_CPUTIME_ID);
+  last = now;
+  return now - absent;
 }
 
 bool start_thread(thread_handle *thread, void *(*function)(void *), void *argument) {

@@ -48,8 +48,10 @@ void unmap_memory(void *memory, size_t bytes);
 void discard_memory(void *memory, size_t bytes);
 
 double monotonic_seconds(void);
+/* A clock that stands still while this thread is off its core, where the system can tell. */
+double running_seconds(void);
 
-/* `*thread` must stay where it is until the thread is joined. */
+/* It gets the caller's affinity. `*thread` must stay where it is until the thread is joined. */
 bool start_thread(thread_handle *thread, void *(*function)(void *), void *argument);
 void join_thread(thread_handle thread);
 void yield_thread(void);

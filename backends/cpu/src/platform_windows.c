@@ -25,6 +25,9 @@ double monotonic_seconds(void) {
   return (double)now.QuadPart / (double)frequency.QuadPart;
 }
 
+/* A thread's own clock ticks too rarely here. */
+double running_seconds(void) { return monotonic_seconds(); }
+
 static unsigned __stdcall enter_thread(void *argument) {
   thread_handle *thread = argument;
   thread->function(thread->argument);

@@ -24,6 +24,7 @@ typedef struct {
 
 struct thread_pool {
   int threads, started;
+  tolka_rehearsal *rehearsal;
   sleep_place idle_threads, idle_caller;
   alignas(2 * CACHE_LINE) atomic_int unfinished;
   atomic_int sleepers;
@@ -144,7 +145,37 @@ static void wait_for_others(thread_pool *pool) {
   }
 }
 
+void pool_rehearse(thread_pool *pool, tolka_rehearsal *totals) { pool->rehearsal = totals; }
+
+/* Stealing does no worse than the ranges alone, and about as well as a common queue. */
+static void rehearse(tolka_rehearsal *totals, int32_t count, task_function function,
+                     const void *job) {
+  double busy[MOST_REHEARSED_THREADS] = {0}, by_queue = 0, by_ranges = 0, now = running_seconds();
+  int sharers = (int)least(count, totals->threads);
+  for (int owner = 0, task = 0; owner < sharers; owner++) {
+    double range_began = now;
+    for (; task < (int64_t)count * (owner + 1) / sharers; task++) {
+      int first_free = 0;
+      for (int i = 1; i < sharers; i++)
+        if (busy[i] < busy[first_free]) first_free = i;
+      function(job, task, 0);
+      double seconds = running_seconds() - now;
+      now += seconds;
+      totals->task_seconds += seconds;
+      if ((busy[first_free] += seconds) > by_queue) by_queue = busy[first_free];
+    }
+    if (now - range_began > by_ranges) by_ranges = now - range_began;
+  }
+  totals->regions++;
+  totals->tasks += count;
+  totals->region_seconds += by_queue < by_ranges ? by_queue : by_ranges;
+}
+
 void pool_run(thread_pool *pool, int32_t count, task_function function, const void *job) {
+  if (count > 1 && pool && pool->rehearsal) {
+    rehearse(pool->rehearsal, count, function, job);
+    return;
+  }
   if (count <= 1 || !pool || pool->threads == 1) {
     for (int32_t task = 0; task < count; task++) function(job, task, 0);
     return;

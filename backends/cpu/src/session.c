@@ -29,7 +29,7 @@ tolka_status create_session(tolka_model *model, int32_t threads, tolka_session *
   if (!session) return out_of_memory(size);
   for (int i = 0; i <= threads; i++)
     session[i] = (tolka_session){.model = model, .kernels = model->kernels, .threads = 1};
-  session->threads = threads;
+  session->threads = session->real_threads = threads;
   session->band_sessions = session + 1;
   tolka_status status = pool_create(threads, &session->pool);
   if (status == TOLKA_OK)
@@ -50,11 +50,20 @@ static void free_scratch(tolka_session *session) {
 void destroy_session(tolka_session *session) {
   pool_destroy(session->pool);
   free_scratch(session);
-  for (int i = 0; i < session->threads; i++) free_scratch(&session->band_sessions[i]);
+  for (int i = 0; i < session->real_threads; i++) free_scratch(&session->band_sessions[i]);
   for (int32_t i = 0; i < session->cache_count; i++) free(session->caches[i].pages);
   free(session->caches);
   heap_free(&session->pages);
   free(session);
+}
+
+tolka_status rehearse_session(tolka_session *session, tolka_rehearsal *totals) {
+  REQUIRE(!totals || (totals->threads > 0 && totals->threads <= MOST_REHEARSED_THREADS),
+          "A rehearsal needs 1 to %d threads", MOST_REHEARSED_THREADS);
+  session->threads = totals ? totals->threads : session->real_threads;
+  session->rehearsal = totals;
+  pool_rehearse(session->pool, totals);
+  return TOLKA_OK;
 }
 
 static tolka_status reserve_pages(tolka_session *session, int32_t number, int32_t width,

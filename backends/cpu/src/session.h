@@ -31,7 +31,9 @@ struct tolka_session {
   tolka_model *model;
   const kernel_table *kernels;
   thread_pool *pool;
-  int threads;
+  int threads; /* That ops divide their work for. Only a rehearsal makes the two differ. */
+  int real_threads;
+  tolka_rehearsal *rehearsal;
   scratch arena;      /* The values of the running step. */
   scratch shared;     /* For the running op. */
   scratch outer;      /* For a running op that runs others. */
@@ -49,6 +51,7 @@ tolka_status create_model(int32_t device_index, tolka_model **model);
 void destroy_model(tolka_model *model);
 tolka_status create_session(tolka_model *model, int32_t threads, tolka_session **session);
 void destroy_session(tolka_session *session);
+tolka_status rehearse_session(tolka_session *session, tolka_rehearsal *totals);
 tolka_status reserve_cache(tolka_session *session, int32_t cache, int32_t width,
                            tolka_encoding encoding, int32_t pages);
 tolka_status reserve_states(tolka_session *session, int32_t cache, int32_t width, int32_t slots);

@@ -122,6 +122,7 @@ tolka_status run_ops(tolka_session *session, const tolka_step *step, int32_t fir
 
 tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buffer *buffers,
                       double *seconds) {
+  double began = session->rehearsal ? running_seconds() : 0;
   TRY(bind(step, buffers));
   TRY(lay_out_arena(session, step));
   for (int32_t i = 0; i < step->program->op_count;) {
@@ -134,6 +135,7 @@ tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buff
       seconds[i] += monotonic_seconds() - start;
     i = is_done ? i + 2 : step->chains[i].end;
   }
+  if (session->rehearsal) session->rehearsal->step_seconds += running_seconds() - began;
   return TOLKA_OK;
 }
 

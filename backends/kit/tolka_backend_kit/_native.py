@@ -194,6 +194,16 @@ class NativeSession(Session):
         slots = model.caches[cache], cache.stored_width(model.caches_in), model.cache_encoding
         self.library.check(self.library.table.reserve(self.handle, *slots, pages))
 
+    def rehearse(self, threads: int) -> Any:
+        """Start a `tolka_rehearsal` and return it, or None if the library has none. 0 ends it."""
+        self.lifetime.check()
+        if (rehearse := self.library.rehearse()) is None:
+            return None
+        totals = ffi.new("tolka_rehearsal *", [threads]) if threads else ffi.NULL
+        self.library.check(rehearse(self.handle, totals))
+        self._rehearsal = totals  # The library writes to it.
+        return totals
+
     def join(self, group: Group) -> None:
         self.lifetime.check()
         table = self.library.table

@@ -81,6 +81,13 @@ class Library:
             return None
         return table if table.version == self._handle.TOLKA_SEARCH_VERSION else None
 
+    def rehearse(self) -> Any:
+        """Its `tolka_rehearse`, or None."""
+        try:
+            return self._handle.tolka_rehearse
+        except ffi.error:
+            return None
+
     def check(self, status: int) -> None:
         if status:
             exception = _EXCEPTIONS.get(ffi.typeof("tolka_status").elements[status], RuntimeError)

@@ -1,4 +1,4 @@
-"""The ABI's C headers and the one beside this file, compiled to the tables that cffi works from.
+"""The ABI's C headers and those beside this file, compiled to the tables that cffi works from.
 
 Parsing them takes longer than all the rest of a cached load, so the package's build does it. That
 runs this file by itself, which therefore imports nothing of Tolka.
@@ -14,7 +14,8 @@ PRECOMPILED = Path(__file__).with_name("_declarations.bin")
 
 
 def declarations(abi_folder: Path) -> str:
-    headers = [*sorted(abi_folder.glob("tolka_*.h")), Path(__file__).with_name("tolka_search.h")]
+    folders = abi_folder, Path(__file__).parent
+    headers = [header for folder in folders for header in sorted(folder.glob("tolka_*.h"))]
     lines = (line for header in headers for line in header.read_text("utf-8").splitlines())
     return "\n".join(line for line in lines if not line.startswith("#"))
 

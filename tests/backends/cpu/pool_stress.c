@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "pool.h"
+#include "pool.c"
 
 enum { MOST_TASKS = 150 };
 static int counts[MOST_TASKS];
