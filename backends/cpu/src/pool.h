@@ -7,7 +7,8 @@
 typedef struct thread_pool thread_pool;
 typedef void (*task_function)(const void *job, int32_t task, int thread);
 
-/* The thread that calls `pool_run` is thread 0, so this starts `threads - 1` more. */
+/* The thread that calls `pool_run` is thread 0. It starts each of the others when a job first has
+ * a task for it, so they run on the cores that it may use. */
 tolka_status pool_create(int threads, thread_pool **pool);
 void pool_destroy(thread_pool *pool);
 
