@@ -134,5 +134,6 @@ void for_each_row(tolka_session *session, int32_t rows, int64_t floats_per_row,
                   row_function function, const void *job) {
   int64_t worthwhile = clamp(rows * floats_per_row / FLOATS_PER_TASK, 1, 8 * session->threads);
   rows_job all = {function, job, rows, least(rows, worthwhile)};
+  if (all.tasks > session->threads) all.tasks -= all.tasks % session->threads;
   pool_run(session->pool, (int32_t)all.tasks, run_rows, &all);
 }

@@ -22,7 +22,7 @@ def check_invariance(folder, compute_type, lengths):
         step_by_step_logits(single, [ids], sources and [sources[i]], prompt=whole)[0]
         for i, ids in enumerate(sequences)
     ]
-    for threads, prompt in [(1, 1), (2, whole), (3, 5), (7, 18)]:
+    for threads, prompt in [(1, 1), (2, whole), (3, 5), (7, 18), (40, whole)]:
         batched = step_by_step_logits(engine(threads), sequences, sources, prompt=prompt)
         for got, expected in zip(batched, alone, strict=True):
             np.testing.assert_array_equal(got.view(np.int32), expected.view(np.int32))

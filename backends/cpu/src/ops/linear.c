@@ -1,8 +1,7 @@
 /* A product in two passes: prepare the rows (norm, rotation, rounding), then multiply tiles. */
-#include <stdatomic.h>
+#include "linear.h"
 
 #include "../vendor.h"
-#include "ops.h"
 
 enum {
   /* A block of prepared rows stays in the second-level cache while the weights stream past. */
@@ -13,21 +12,11 @@ enum {
   BLOCK_ROW_MULTIPLE = 12,
   STREAMED_TASK_BYTES = 512 << 10,
   MOST_TASK_COLUMNS = 1024,
-  /* Products below this many multiplications are over before another thread could join in. */
-  SMALLEST_SHARED_PRODUCT = 1 << 16
+  /* With fewer than this, threads get unequal shares, so the rows are divided too. */
+  PANELS_PER_THREAD = 4,
+  /* Fewer weights than this are read before another thread could join in. */
+  SMALLEST_SHARE = 1 << 15
 };
-
-typedef struct {
-  tolka_session *session;
-  const tolka_linear *op;
-  view output, x, residual;
-  char *prepared;
-  int64_t prepared_stride;
-  row_summary *summaries;
-  spill *spills;
-  int32_t block_rows, panels, column_tasks, tile_width;
-  atomic_bool *vendor_failed;
-} linear_job;
 
 static bool takes_int8(const tolka_weight *matrix) { return matrix->layout.encoding >= TOLKA_INT8; }
 
@@ -61,8 +50,7 @@ float row_to_round(const kernel_table *kernels, const tolka_linear *op, float *w
   return 0;
 }
 
-static void prepare_row(const void *argument, int64_t row, int thread) {
-  const linear_job *job = argument;
+static void prepare_row(const linear_job *job, int64_t row, int thread) {
   const kernel_table *kernels = job->session->kernels;
   const tolka_normalization *norm = &job->op->norm;
   const float *x = row_of(job->x, row);
@@ -88,28 +76,29 @@ static void prepare_row(const void *argument, int64_t row, int thread) {
     kernels->summarize(summary, (int8_t *)prepared, depth);
 }
 
-static tolka_status prepare(linear_job *job) {
-  tolka_session *session = job->session;
-  int64_t rows = job->x.rows, depth = job->op->weight->depth;
-  bool is_int8 = job->op->weight->layout.encoding == TOLKA_INT8;
-  if (!takes_int8(job->op->weight) && !job->op->norm.width) {
+static bool needs_preparing(const linear_job *job) {
+  return takes_int8(job->op->weight) || job->op->norm.width;
+}
+
+/* Adds the job's parts to a layout, and points to them unless `memory` is NULL. */
+static void place_prepared(linear_job *job, char *memory, size_t *size) {
+  if (!needs_preparing(job)) {
     job->prepared = (char *)job->x.floats;
     job->prepared_stride = job->x.stride * sizeof(float);
-    return TOLKA_OK;
+    return;
   }
+  int64_t rows = job->x.rows;
+  bool is_int8 = job->op->weight->layout.encoding == TOLKA_INT8;
   job->prepared_stride = padded_bytes(prepared_bytes(job->op->weight));
-  size_t size = 0;
-  place(&size, rows * job->prepared_stride);
-  size_t summaries = place(&size, is_int8 * rows * sizeof(row_summary));
-  size_t spills = place(&size, rows * spill_room(job->op->weight) * sizeof(spill));
-  TRY(scratch_reserve(&session->shared, size));
-  job->prepared = session->shared.data;
+  size_t prepared = place(size, rows * job->prepared_stride);
+  size_t summaries = place(size, is_int8 * rows * sizeof(row_summary));
+  size_t spills = place(size, rows * spill_room(job->op->weight) * sizeof(spill));
+  if (!memory) return;
+  job->prepared = memory + prepared;
   if (is_int8) {
-    job->summaries = (row_summary *)(session->shared.data + summaries);
-    job->spills = (spill *)(session->shared.data + spills);
+    job->summaries = (row_summary *)(memory + summaries);
+    job->spills = (spill *)(memory + spills);
   }
-  for_each_row(session, job->x.rows, 2 * depth, prepare_row, job);
-  return TOLKA_OK;
 }
 
 static inline packed_rows block_at(const linear_job *job, int64_t row) {
@@ -137,8 +126,7 @@ static inline epilogue epilogue_at(const linear_job *job, int64_t row, int32_t c
   return parts;
 }
 
-static void multiply_tile(const void *argument, int32_t task, int thread) {
-  const linear_job *job = argument;
+static void multiply_tile(const linear_job *job, int32_t task, int thread) {
   const tolka_linear *op = job->op;
   const kernel_table *kernels = job->session->kernels;
   int64_t row = task / job->column_tasks * (int64_t)job->block_rows;
@@ -165,8 +153,7 @@ static void multiply_tile(const void *argument, int32_t task, int thread) {
   kernels->finish(&parts, rows.count, columns);
 }
 
-static void multiply_vendor_tile(const void *argument, int32_t task, int thread) {
-  const linear_job *job = argument;
+static void multiply_vendor_tile(const linear_job *job, int32_t task, int thread) {
   const tolka_linear *op = job->op;
   int64_t row = task / job->column_tasks * (int64_t)job->block_rows;
   int32_t panel = task % job->column_tasks, width = vendor_panel_width(op->weight);
@@ -181,10 +168,11 @@ static void multiply_vendor_tile(const void *argument, int32_t task, int thread)
     job->session->kernels->finish(&parts, rows.count, columns);
 }
 
-static int32_t choose_block_rows(int32_t rows, const tolka_weight *matrix) {
+static int32_t choose_block_rows(int32_t rows, const tolka_weight *matrix, int64_t wanted_blocks) {
   int64_t row_bytes = prepared_bytes(matrix);
   int64_t blocks =
       divide_up(rows, clamp(BLOCK_BYTES / row_bytes, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS));
+  blocks = most(blocks, least(wanted_blocks, rows / FEWEST_BLOCK_ROWS));
   return (int32_t)round_up(divide_up(rows, blocks), BLOCK_ROW_MULTIPLE);
 }
 
@@ -199,49 +187,94 @@ tolka_status check_linear(const tolka_linear *op, view output, view x, view resi
   return TOLKA_OK;
 }
 
-tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
-                          view residual) {
-  TRY(check_linear(op, output, x, residual));
-  if (!x.rows) return TOLKA_OK;
+/* How many threads the product can feed. A weight costs about as much to read as to use 4 times. */
+static int64_t fed_threads(const linear_job *job) {
+  int64_t weights = (int64_t)job->output.width * job->x.width;
+  int64_t passes = divide_up(job->x.rows, 4) * (job->op->gate ? 2 : 1);
+  double shares = (double)weights * (double)passes / SMALLEST_SHARE;
+  return shares < job->session->threads ? most(1, (int64_t)shares) : job->session->threads;
+}
 
-  int32_t width = output.width, panel = session->kernels->panel_width;
-  linear_job job = {session,
-                    op,
-                    output,
-                    x,
-                    residual,
-                    .block_rows = choose_block_rows(x.rows, op->weight),
-                    .panels = (int32_t)divide_up(width, panel)};
+/* Returns the number of tasks. */
+static int64_t plan_tiles(linear_job *job, int64_t threads) {
+  const tolka_weight *matrix = job->op->weight;
+  int32_t rows = job->x.rows, panel = job->session->kernels->panel_width;
+  job->panels = (int32_t)divide_up(job->output.width, panel);
+  job->block_rows =
+      choose_block_rows(rows, matrix, divide_up(PANELS_PER_THREAD * threads, job->panels));
   int64_t task_panels = MAX_PANEL / panel;
-  if (x.rows <= STREAMED_ROWS)
-    task_panels =
-        clamp(STREAMED_TASK_BYTES / op->weight->panel_bytes, 2, MOST_TASK_COLUMNS / panel);
-  job.tile_width = (int32_t)task_panels * panel;
+  if (rows <= STREAMED_ROWS)
+    task_panels = clamp(STREAMED_TASK_BYTES / matrix->panel_bytes, 2, MOST_TASK_COLUMNS / panel);
+  job->tile_width = (int32_t)task_panels * panel;
   /* A multiple of the threads, so that each gets the same share of a small product. */
-  job.column_tasks =
-      (int32_t)least(job.panels, round_up(divide_up(job.panels, task_panels), session->threads));
-  void (*multiply)(const void *, int32_t, int) = multiply_tile;
-  atomic_bool vendor_failed = false;
-  if (op->weight->vendor) {
-    job.column_tasks = op->weight->vendor->panel_count;
-    job.vendor_failed = &vendor_failed;
-    job.tile_width = (int32_t)padded_floats(vendor_panel_width(op->weight));
-    multiply = multiply_vendor_tile;
+  job->column_tasks =
+      (int32_t)least(job->panels, round_up(divide_up(job->panels, task_panels), threads));
+  if (matrix->vendor) {
+    job->column_tasks = matrix->vendor->panel_count;
+    job->tile_width = (int32_t)padded_floats(vendor_panel_width(matrix));
   }
-  int64_t tasks = divide_up(x.rows, job.block_rows) * job.column_tasks;
-  REQUIRE(tasks <= INT32_MAX, "A product of %d rows is too large", x.rows);
-  int64_t work_floats = most(op->weight->depth, 2 * job.block_rows * job.tile_width);
-  TRY(reserve_per_thread(session, work_floats * sizeof(float)));
-  TRY(prepare(&job));
-  if ((int64_t)x.rows * width < SMALLEST_SHARED_PRODUCT / x.width)
-    for (int32_t task = 0; task < tasks; task++) multiply(&job, task, 0);
-  else
-    pool_run(session->pool, (int32_t)tasks, multiply, &job);
+  return divide_up(rows, job->block_rows) * job->column_tasks;
+}
+
+typedef struct {
+  const linear_job *jobs;
+  int32_t count;
+} job_list;
+
+/* The job that has this one of all the jobs' rows or tasks. */
+static const linear_job *job_with(const job_list *list, int pass, int64_t index) {
+  int32_t low = 0, high = list->count;
+  while (high - low > 1) {
+    int32_t middle = low + (high - low) / 2;
+    *(list->jobs[middle].first[pass] <= index ? &low : &high) = middle;
+  }
+  return &list->jobs[low];
+}
+
+static void prepare_any_row(const void *list, int64_t row, int thread) {
+  const linear_job *job = job_with(list, PREPARING, row);
+  prepare_row(job, row - job->first[PREPARING], thread);
+}
+
+static void multiply_any_tile(const void *list, int32_t task, int thread) {
+  const linear_job *job = job_with(list, MULTIPLYING, task);
+  task -= job->first[MULTIPLYING];
+  (job->op->weight->vendor ? multiply_vendor_tile : multiply_tile)(job, task, thread);
+}
+
+tolka_status apply_linears(tolka_session *session, linear_job *jobs, int32_t count) {
+  atomic_bool vendor_failed = false;
+  int64_t rows = 0, tasks = 0, all_fed = 0, depth = 0, tile_floats = 0;
+  size_t size = 0;
+  for (linear_job *job = jobs; job < jobs + count; job++) {
+    TRY(check_linear(job->op, job->output, job->x, job->residual));
+    job->session = session;
+    job->vendor_failed = &vendor_failed;
+    job->first[PREPARING] = (int32_t)rows;
+    job->first[MULTIPLYING] = (int32_t)tasks;
+    if (!job->x.rows) continue;
+    int64_t fed = fed_threads(job);
+    all_fed += fed;
+    rows += needs_preparing(job) ? job->x.rows : 0;
+    tasks += plan_tiles(job, fed);
+    REQUIRE(most(rows, tasks) <= INT32_MAX, "A product of %d rows is too large", job->x.rows);
+    depth = most(depth, job->op->weight->depth);
+    tile_floats = most(tile_floats, 2 * job->block_rows * job->tile_width);
+    place_prepared(job, NULL, &size);
+  }
+  TRY(reserve_per_thread(session, most(depth, tile_floats) * sizeof(float)));
+  TRY(scratch_reserve(&session->shared, size));
+  size = 0;
+  for (int32_t i = 0; i < count; i++) place_prepared(&jobs[i], session->shared.data, &size);
+  job_list list = {jobs, count};
+  for_each_row(session, (int32_t)rows, 2 * depth, prepare_any_row, &list);
+  pool_run(all_fed > 1 ? session->pool : NULL, (int32_t)tasks, multiply_any_tile, &list);
   return vendor_failed ? fail(TOLKA_OUT_OF_MEMORY, "The vendor's library failed to multiply")
                        : TOLKA_OK;
 }
 
 OP(linear, tolka_linear) {
-  return apply_linear(session, op, floats_in(step, op->output), floats_in(step, op->x),
-                      floats_in(step, op->residual));
+  linear_job job = {op, floats_in(step, op->output), floats_in(step, op->x),
+                    .residual = floats_in(step, op->residual)};
+  return apply_linears(session, &job, 1);
 }

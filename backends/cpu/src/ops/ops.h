@@ -52,9 +52,6 @@ tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int
 float row_to_round(const kernel_table *kernels, const tolka_linear *op, float *work, const float *x,
                    int32_t width);
 tolka_status check_linear(const tolka_linear *op, view output, view x, view residual);
-/* `Linear` on given memory, for ops that are made of products. */
-tolka_status apply_linear(tolka_session *session, const tolka_linear *op, view output, view x,
-                          view residual);
 
 static inline bool norm_fits(const tolka_normalization *norm, int32_t width) {
   return norm->width > 0 && width % norm->width == 0 &&

@@ -1,0 +1,28 @@
+/* `Linear` on given memory, for ops that are made of products. */
+#ifndef TOLKA_LINEAR_H
+#define TOLKA_LINEAR_H
+
+#include <stdatomic.h>
+
+#include "ops.h"
+
+enum { PREPARING, MULTIPLYING, PASSES };
+
+typedef struct {
+  const tolka_linear *op;
+  view output, x, residual;
+  /* The caller leaves the rest at zero. */
+  tolka_session *session;
+  char *prepared;
+  int64_t prepared_stride;
+  row_summary *summaries;
+  spill *spills;
+  int32_t block_rows, panels, column_tasks, tile_width;
+  int32_t first[PASSES]; /* Where its rows and its tasks begin among those of all the jobs. */
+  atomic_bool *vendor_failed;
+} linear_job;
+
+/* The threads share these products as they would one, so none may read another's output. */
+tolka_status apply_linears(tolka_session *session, linear_job *jobs, int32_t count);
+
+#endif
