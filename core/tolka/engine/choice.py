@@ -228,8 +228,7 @@ def choose_threads(intra_threads: int, workers: int) -> tuple[int, str]:
     if setting.isdecimal() and int(setting) > 0:
         return int(setting), "OMP_NUM_THREADS sets it"
     cores = usable_cores()
-    # A step's ops are too short to feed many more threads than this.
-    return max(1, min(cores // workers, 16)), f"{cores} usable cores, {workers} worker(s)"
+    return max(1, cores // workers), f"{cores} usable cores, {workers} worker(s)"
 
 
 def _host_cache_bytes() -> int:

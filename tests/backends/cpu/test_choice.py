@@ -62,3 +62,5 @@ def test_threads_follow_the_argument_and_then_the_environment(monkeypatch):
     assert choose_threads(0, 1)[0] == 5
     monkeypatch.delenv("OMP_NUM_THREADS")
     assert choose_threads(0, 4096)[0] == 1
+    monkeypatch.setattr("tolka.engine.choice.usable_cores", lambda: 64)
+    assert [choose_threads(0, workers)[0] for workers in (1, 3)] == [64, 21]
