@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from tolka.engine import host
+import tolka
+from tolka.engine import engine, host
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
 SIBLINGS = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
@@ -68,3 +69,68 @@ def test_physical_performance_cores(machine, files, allowed, cores):
 def test_the_tightest_limit_of_its_cgroups(machine, files):
     machine(files)
     assert (host.usable_cores(), host.host_memory()) == (3, 1 << 20)
+
+
+def span(first, cores):
+    """Each core has a second thread, 32 further on."""
+    return {cpu + twin for cpu in range(first, first + cores) for twin in (0, 32)}
+
+
+def topology(cache_cores, node_cores):
+    def listing(cpu, cores):
+        return ",".join(map(str, span(cpu % 32 // cores * cores, cores)))
+
+    files = {"sys/devices/system/node/node9/cpulist": ""}  # Memory without cores.
+    for cpu in range(64):
+        files[SIBLINGS.format(cpu)] = listing(cpu, 1)
+        files[f"sys/devices/system/node/node{cpu % 32 // node_cores}/cpulist"] = listing(
+            cpu, node_cores
+        )
+        files[f"sys/devices/system/cpu/cpu{cpu}/cache/index3/shared_cpu_list"] = listing(
+            cpu, cache_cores
+        )
+    return files
+
+
+CHIPLETS, NODES = [span(first, 8) for first in (0, 8, 16, 24)], [span(0, 16), span(16, 16)]
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "workers", "threads", "groups"),
+    [
+        pytest.param(topology(8, 16), range(64), 4, 8, CHIPLETS, id="caches"),
+        pytest.param(topology(8, 16), range(64), 8, 4, CHIPLETS * 2, id="shared caches"),
+        pytest.param(topology(8, 16), range(64), 2, 16, NODES, id="nodes"),
+        pytest.param(topology(32, 16), range(64), 2, 16, NODES, id="nodes within a cache"),
+        pytest.param(
+            topology(8, 16), range(4, 12), 2, 4, [{4, 5, 6, 7}, {8, 9, 10, 11}], id="mask"
+        ),
+        pytest.param(topology(8, 16), range(8), 2, 4, [], id="mask within a group"),
+        pytest.param(topology(8, 16), range(6, 14), 2, 4, [], id="uneven mask"),
+        pytest.param(topology(8, 16), range(64), 2, 17, [], id="too many threads"),
+        pytest.param(topology(8, 16), range(64), 3, 10, [], id="too many for one node"),
+        pytest.param(topology(8, 16), range(64), 1, 8, [], id="groups to spare"),
+        pytest.param(topology(32, 32), range(64), 4, 8, [], id="one group"),
+        pytest.param(topology(1, 32), range(64), 32, 1, [], id="single cores"),
+        pytest.param({}, range(64), 4, 8, [], id="no sysfs"),
+    ],
+)
+def test_workers_keep_to_groups_that_they_fit(machine, files, allowed, workers, threads, groups):
+    machine(files, allowed)
+    assert host.core_groups(workers, threads) == groups
+
+
+def test_a_workers_threads_keep_to_its_group_and_the_caller_does_not(folders, monkeypatch):
+    def threads():
+        return set(map(int, os.listdir("/proc/self/task")))
+
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        pytest.skip("needs two CPUs")
+    monkeypatch.setattr(engine, "core_groups", lambda workers, threads: [{max(allowed)}])
+    before = threads()
+    model = tolka.Generator(folders["llama"], intra_threads=3, backend="cpu")
+    model.forward_batch([list(range(4, 100))] * 4)
+    masks = [os.sched_getaffinity(thread) for thread in threads() - before]
+    assert masks == [{max(allowed)}] * 3
+    assert os.sched_getaffinity(0) == allowed

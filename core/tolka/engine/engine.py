@@ -17,12 +17,14 @@ from tolka.engine import fallback
 from tolka.engine.caches import Caches
 from tolka.engine.cancellation import watch
 from tolka.engine.choice import (
+    HOST,
     choose_backend_and_type,
     choose_cache_bounds,
     choose_compute_type,
     choose_threads,
 )
 from tolka.engine.drafting import DraftModel, check_draft
+from tolka.engine.host import core_groups
 from tolka.engine.jobs import Job
 from tolka.engine.loading import build_programs, read_again
 from tolka.engine.lookup import PromptLookup
@@ -208,7 +210,8 @@ class Engine:
             for replica in zip_longest(resources.models, resources.drafts, bounds)
             for _ in range(each)
         ]
-        return Workers(schedulers, self._max_queued_batches)
+        cpus = core_groups(self.worker_count, self.threads) if self.device == HOST else []
+        return Workers(schedulers, self._max_queued_batches, cpus)
 
     def _runner(self, programs: Mapping[str, Program], model: LoadedModel) -> Runner:
         return Runner(programs, model.open_session(self.threads))

@@ -19,14 +19,35 @@ def usable_cores() -> int:
     """
     cores = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
-        allowed = os.sched_getaffinity(0)
-        allowed = allowed - _listed("sys/devices/cpu_atom/cpus") or allowed
-        siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-        cores = len({min(_listed(siblings.format(cpu)), default=cpu) for cpu in allowed})
+        cores = _count_cores(os.sched_getaffinity(0))
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         for quota, period in _limits("cpu", names):
             cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def core_groups(workers: int, threads: int) -> list[set[int]]:
+    """For each worker, the CPUs of one last-level cache or NUMA node. Empty if they do not fit.
+
+    Every group must get a worker, or several processes would all crowd into the first groups.
+    """
+    allowed = os.sched_getaffinity(0) if workers > 1 and hasattr(os, "sched_getaffinity") else set()
+    for pattern in ("cpu/cpu*/cache/index3/shared_cpu_list", "node/node*/cpulist"):
+        paths = ROOT.glob(f"sys/devices/system/{pattern}") if allowed else ()
+        groups = sorted(
+            {frozenset(_listed(path) & allowed) for path in paths} - {frozenset()}, key=min
+        )
+        if 1 < len(groups) <= workers:
+            needed = max(2, math.ceil(workers / len(groups)) * threads)
+            if all(_count_cores(set(group)) >= needed for group in groups):
+                return [set(groups[worker % len(groups)]) for worker in range(workers)]
+    return []
+
+
+def _count_cores(cpus: set[int]) -> int:
+    cpus = cpus - _listed("sys/devices/cpu_atom/cpus") or cpus
+    siblings = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return len({min(_listed(siblings.format(cpu)), default=cpu) for cpu in cpus})
 
 
 def host_memory() -> int:
@@ -49,7 +70,7 @@ def _read(path: str | Path) -> str:
         return ""
 
 
-def _listed(path: str) -> set[int]:
+def _listed(path: str | Path) -> set[int]:
     """The numbers of a list such as `0-3,8`."""
     spans = (span.split("-") for span in _read(path).strip().split(",") if span)
     return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}

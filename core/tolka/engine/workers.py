@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 
 from tolka.engine.futures import JobFuture, settle
 from tolka.engine.jobs import EncodeRequest, encode
@@ -23,8 +24,10 @@ EXIT_PATIENCE = 5.0
 class Workers:
     """Each worker refills its running tasks from the queue as others finish."""
 
-    def __init__(self, schedulers: Sequence[Scheduler], max_queued_batches: int | None) -> None:
-        self._max_queued = max_queued_batches
+    def __init__(
+        self, schedulers: Sequence[Scheduler], max_queued: int | None, cpus: Sequence[set[int]] = ()
+    ) -> None:
+        self._max_queued = max_queued
         self._changed = threading.Condition()
         self._queue = FairQueue()
         self._active: list[Batch] = []
@@ -35,8 +38,11 @@ class Workers:
             threading.Thread(target=self._work, args=[each], name="tolka-worker", daemon=True)
             for each in schedulers
         ]
-        for thread in self._threads:
+        for index, thread in enumerate(self._threads):
             thread.start()
+            if cpus and thread.native_id and hasattr(os, "sched_setaffinity"):
+                with suppress(OSError):  # The threads that it starts for its steps inherit this.
+                    os.sched_setaffinity(thread.native_id, cpus[index])
         _ALL.add(self)
 
     @property
