@@ -81,6 +81,13 @@ class Library:
             return None
         return table if table.version == self._handle.TOLKA_SEARCH_VERSION else None
 
+    def rehearse(self) -> Any:
+        """Its `tolka_rehearse`, or None."""
+        try:
+            return self._handle.tolka_rehearse
+        except ffi.error:
+            return None
+
     def check(self, status: int) -> None:
         if status:
             # A library may be newer than these headers, and have statuses that they lack.
