@@ -73,9 +73,10 @@ class ModelFiles:
         return name in self._contents or bool(self.folder and os.path.isfile(self._path(name)))
 
     def names(self) -> list[str]:
-        """In order, without those of subfolders."""
+        """In order, without those of subfolders, or the `._` twins that macOS leaves."""
         try:
-            stored = self.folder.iterdir() if self.folder else ()
+            listed = self.folder.iterdir() if self.folder else ()
+            stored = (path for path in listed if not path.name.startswith("._"))
             return sorted({*self._contents, *(path.name for path in stored if path.is_file())})
         except OSError as error:
             raise ModelError(f"Unable to list the model '{self.label}': {error.strerror}") from None

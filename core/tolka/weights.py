@@ -210,6 +210,9 @@ def non_finite_error(weight: Weight) -> ModelError:
 class WeightSet:
     """A model's weights under their canonical names, with an account of which were used."""
 
+    _stay_exact = False
+    """Products will be in float32, so a family need not guard them against rounding."""
+
     def __init__(
         self, weights: Mapping[str, Weight], origin: Callable[[str], str | None] = lambda _: None
     ) -> None:

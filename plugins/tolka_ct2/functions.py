@@ -39,7 +39,7 @@ def _device_count(device: str) -> int:
 
 @checked
 def get_supported_compute_types(device: str, device_index: int = 0) -> set[str]:
-    choice = choose_backend(device)
+    choice = choose_backend(device.lower())
     check_device_index(choice, device_index)
     # Programs expect any model to load in each of these, and only a converted one loads in int4.
     types = set(choice.capabilities.compute_types) - {"int4"}

@@ -11,7 +11,7 @@ import numpy as np
 from tolka.checkpoint import Checkpoint
 from tolka.checks import Batch, Tokens, checked
 from tolka.decoding import Forward, fails_in_results
-from tolka.decoding.call import Call, EndToken, LogitBias, Processors, warn_beyond_context
+from tolka.decoding.call import Call, EndToken, LogitBias, Processors, check_prompt
 from tolka.decoding.scoring import log_softmax
 from tolka.decoding.source import truncate
 from tolka.engine import Model, wait
@@ -142,7 +142,7 @@ class Generator(Model):
 
         def make(index: int) -> Example[ScoringResult]:
             ids = truncate(vocabulary.to_ids(tokens[index]), max_input_length, eos)
-            warn_beyond_context(self.engine, len(ids))
+            check_prompt(self.engine, len(ids))
             return scoring_example(vocabulary, ids, len(ids))
 
         promise = AsyncScoringResult if asynchronous else None

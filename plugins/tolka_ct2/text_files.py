@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tolka.checks import FilePath, is_list_of
-from tolka.lines import line_batches
 from tolka.replacement import replaceable, replacing
 from tolka_ct2.iterables import process_iterables
+from tolka_ct2.lines import line_batches
 from tolka_ct2.results import ExecutionStats, ScoringResult, TranslationResult
 
 Tokenize = Callable[[str], list[str]]

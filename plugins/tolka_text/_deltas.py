@@ -11,10 +11,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tolka.decoding import Editor, TokenEvent
+from tolka.decoding import TokenEvent
 from tolka.decoding.call import Call
 from tolka.decoding.request import Listener, Request
 from tolka.decoding.scoring import log_softmax
+from tolka.engine import Query
 from tolka.vocabulary import Vocabulary
 from tolka_text._reply_reader import ReplyReader, ToolCall
 from tolka_text._streaming import TextStream
@@ -59,11 +60,13 @@ class LogProbs:
         """Where no rule edits the logits, the backend ranks them. Otherwise Python sees the row."""
         options = request.options
         if not options._rules_after(request.prompt):
-            ranking = Editor(lambda query, row, tokens: query.want_top(max(1, self._top)))
-            return replace(request, rules=[ranking], outputs={*request.outputs, *_RANKING})
+            return replace(request, rules=[self], outputs={*request.outputs, *_RANKING})
         processors = [self._keep, *options.logits_processors]
         options = replace(options, logits_processors=processors, speculative_tokens=0)
         return replace(request, options=options)
+
+    def apply(self, query: Query, row: int, tokens: Sequence[int]) -> None:
+        query.want_top(max(1, self._top))
 
     def _keep(self, ids: list[int], logits: NDArray[np.float32]) -> None:
         self._row = logits.copy()

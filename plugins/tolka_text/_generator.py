@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from tolka import Generator
 from tolka.decoding import Hypothesis
-from tolka.decoding.call import Call, trained_length, warn_beyond_context
+from tolka.decoding.call import Call, check_prompt, trained_length
 from tolka.engine.examples import Example, run_examples
 from tolka.lazy import cached_property
 from tolka_text._chat import Message, chat_tokens
@@ -176,7 +176,7 @@ class TextGenerator(ChatTranslating, TextModel[Generator]):
         def example(text: str) -> Example[TextScore]:
             tokens = start + self.tokenizer.tokenize(text, add_special_tokens=False)
             self._room_after(tokens[:-1])
-            warn_beyond_context(engine, len(tokens) - 1)
+            check_prompt(engine, len(tokens) - 1)
             return scoring(engine, self.checkpoint.vocabulary.to_ids(tokens))
 
         return list(run_examples(engine, map(example, as_list(texts)), **options))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import tolka.lines
+import tolka_ct2.lines
 from tolka.commands import LineReader, argument_text
 
 LINES = ["Größe café", "", "a\u2028b\x85c\x0cd\x0be", "日本語 😀", "", "end"]
@@ -40,7 +40,7 @@ def test_text_as_people_save_it(tmp_path, mark, encoding, end, last):
 def test_any_split_into_chunks(tmp_path_factory, lines, end, encoding, size):
     content = "".join(line + end for line in lines).encode(encoding)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tolka.lines, "_CHUNK_BYTES", size)
+        patch.setattr(tolka_ct2.lines, "_CHUNK_BYTES", size)
         assert read(tmp_path_factory.getbasetemp(), content) == lines
 
 
@@ -85,7 +85,7 @@ def test_binary_or_cut_file(tmp_path, content):
 
 
 def test_endless_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(tolka.lines, "_MAX_LINE", 1000)
+    monkeypatch.setattr(tolka_ct2.lines, "_MAX_LINE", 1000)
     with pytest.raises(ValueError, match=r"Line 2 .* over 1,000 characters"):
         read(tmp_path, b"a\n" + b"b" * 2000)
 

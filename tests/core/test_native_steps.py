@@ -130,6 +130,16 @@ def test_wide_searches(load, in_python, handed_back, options):
     assert handed_back
 
 
+def test_the_slots_of_dropped_beams_are_used_again(load, in_python, schedulers):
+    found, expected = (
+        outcome(start(model, words(20, 0), 200, beam_size=8, end_token=[]))
+        for model in (load("llama"), in_python("llama"))
+    )
+    assert found == expected
+    own, plain = (len(pool._references) for s in schedulers for pool in s.caches.pools.values())
+    assert own < plain / 2
+
+
 def heard(model, seed):
     """A random search's result, and what its listener heard until it had enough."""
     draw, events = random.Random(seed), []

@@ -197,3 +197,8 @@ def test_bad_ids_and_lengths(load_pair, name):
     ):
         with pytest.raises(ValueError, match=words):
             model.forward_batch(*arguments)
+
+
+def test_a_device_in_capitals(folders):
+    assert tolka.get_supported_compute_types("CPU") == tolka.get_supported_compute_types("cpu")
+    assert tolka.Generator(folders["llama"], "CPU").device == "cpu"

@@ -5,7 +5,9 @@ import pytest
 import torch
 
 import tiny
+import tolka
 from converters.native.tools import IDS, convert, logits, weights
+from tolka.program import ops
 from tolka.testing import save_random_model
 from tolka_models.transformer import outliers
 
@@ -56,3 +58,10 @@ def test_an_even_norm_costs_no_second_product(tmp_path):
     assert "head.outlier_logits.weight" not in weights(
         convert(tmp_path / "source", tmp_path / "out", "int8", verify=False)
     )
+
+
+@pytest.mark.parametrize(("compute_type", "is_split"), [("float32", False), ("int8", True)])
+def test_only_rounded_products_need_it(model, compute_type, is_split):
+    decoder = tolka.Generator(model[0], compute_type=compute_type).engine.programs["decoder"]
+    names = {op.weight.weight.name for op in decoder.ops if isinstance(op, ops.Linear)}
+    assert names.issuperset(outliers.EXACT_WEIGHTS) == is_split

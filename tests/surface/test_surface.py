@@ -20,6 +20,7 @@ SHARED = {
     "tolka_converters.converter.Converter",
     "tolka_converters.huggingface.tensors.read_tensors",
     "tolka_converters.safetensors_file.read_safetensors",
+    "tolka_ct2.lines.line_batches",
     "tolka_models.transformer.distance_attention.distance_attention",
     "tolka_models.transformer.outliers.EXACT_WEIGHTS",
     "tolka_text.translation.glossary.read_glossary",

@@ -101,6 +101,19 @@ def test_other_kinds_of_model(kind, tmp_path):
     check(save(tmp_path / "base", tmp_path / "saved", pooling, modules.Normalize()))
 
 
+def test_a_decoder_without_its_output_layer_only_embeds(tmp_path):
+    save_with_words(decoder("qwen3"), tmp_path / "base")
+    pooling = modules.Pooling(decoder("qwen3").config.hidden_size, "lasttoken")
+    saved = save(tmp_path / "base", tmp_path / "saved", pooling)
+    tolka.converters.TransformersConverter(str(saved)).convert(tmp_path / "converted", None, "int8")
+    for folder in (saved, tmp_path / "converted"):
+        assert tolka.load(folder).embed(["the dog"]).shape[0] == 1
+        generator = tolka.Generator(folder)
+        for method in (generator.generate_batch, generator.score_batch):
+            with pytest.raises(ValueError, match="without an output layer"):
+                method([["the", "dog"]])
+
+
 @pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean", "manhattan"])
 def test_rerank_by_embeddings(similarity, bert, tmp_path):
     prompts = {"query": "query: ", "document": "the "}

@@ -136,8 +136,11 @@ class SearchRecord:
     def extend(self, steps: int) -> None:
         """After it has used all its steps."""
         self._collect_ended()
+        parts = self._parts()
+        for state, tables in zip(self._states, parts[1:], strict=True):
+            state.tables = tables
         self._borrow(steps)
-        self._lay_out(self._parts(), steps)
+        self._lay_out(parts, steps)
 
     def hand_back(self, has_ended: bool) -> None:
         struct, group, live = self.struct, self._group, []

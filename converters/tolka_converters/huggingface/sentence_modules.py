@@ -96,11 +96,12 @@ def with_modules(description: Description, files: ModelFiles) -> Description:
         for name, weight in weights.items()
     }
     own = dict(description.weights.items())
-    if description.spec.head and _HEAD not in own and _TOKENS in own:
-        # A decoder that only embeds is saved without its output layer, which then never runs.
-        added[_HEAD] = own[_TOKENS]
+    spec = replace(description.spec, embedder=readout)
+    if spec.head and _HEAD not in own and _TOKENS in own:
+        # A decoder that only embeds is saved without its output layer. One logit stands for none.
+        added[_HEAD], spec = own[_TOKENS].rows(0, 1), replace(spec, head=Head(1))
     weights = WeightSet(own | added) if added else description.weights
-    return replace(description, spec=replace(description.spec, embedder=readout), weights=weights)
+    return replace(description, spec=spec, weights=weights)
 
 
 def _with_logit_score(description: Description, files: ModelFiles, name: str) -> Description:

@@ -133,7 +133,7 @@ class Call:
     ) -> Request:
         if not prompt:
             raise ValueError("One input has no decoder start token: a prompt needs at least one")
-        warn_beyond_context(self.engine, len(self._static) + len(prompt) + len(forced))
+        check_prompt(self.engine, len(self._static) + len(prompt) + len(forced))
         return Request(
             [*self._static, *prompt],
             self.options,
@@ -229,8 +229,14 @@ def trained_length(checkpoint: Checkpoint) -> int | None:
     return stated if type(stated) is int and stated > 0 else None
 
 
-def warn_beyond_context(engine: Engine, length: int) -> None:
-    """Rotary positions have no table to run out of, so nothing else would notice."""
+def check_prompt(engine: Engine, length: int) -> None:
+    """Refuse, or warn of, what a language model would turn into nonsense with no error."""
+    if engine.programs["decoder"].outputs["logits"].width == 1:
+        raise ValueError(
+            f"'{engine.checkpoint.files.label}' was saved without an output layer, so it can only "
+            "embed texts. Open it with tolka.load, and call embed."
+        )
+    # Rotary positions have no table to run out of.
     trained = trained_length(engine.checkpoint)
     if trained and trained < length and engine not in _warned:
         _warned.add(engine)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -127,8 +127,7 @@ class AllowOnly:
         query.ban_ranges(row, self._gaps)
 
 
-@dataclass(frozen=True)
-class Editor:
+class Editor(NamedTuple):
     """A rule that stands among the logits processors. The logits stay with the backend."""
 
     apply: Callable[[Query, int, Sequence[int]], None]

@@ -93,11 +93,11 @@ class Engine:
         self._build()
 
     def _build(self) -> None:
-        self.programs = build_programs(self.checkpoint)
+        self.programs = build_programs(self.checkpoint, self.compute_type)
         if draft := self.draft:
             wanted = "auto" if self.compute_type == "int4" else self.placement.compute_type
             self._draft_type = choose_compute_type(wanted, draft.saved_type, self.choice)
-            self._draft_programs = build_programs(draft)
+            self._draft_programs = build_programs(draft, self._draft_type)
 
     @property
     def is_loaded(self) -> bool:

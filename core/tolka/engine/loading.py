@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import BinaryIO
 
 from tolka.checkpoint import Checkpoint, Reader
@@ -85,10 +86,12 @@ def _contents(files: Mapping[str, bytes | BinaryIO]) -> dict[str, bytes]:
     return contents
 
 
-def build_programs(checkpoint: Checkpoint) -> dict[str, Program]:
+def build_programs(checkpoint: Checkpoint, compute_type: str = "") -> dict[str, Program]:
     """The family's programs, with the choice of tokens added to the decoder."""
-    programs = dict(checkpoint.family.build(checkpoint.spec, checkpoint.weights))
-    checkpoint.weights.check_all_taken()
+    weights = copy(checkpoint.weights)
+    weights._stay_exact = compute_type == "float32"
+    programs = dict(checkpoint.family.build(checkpoint.spec, weights))
+    weights.check_all_taken()
     if decoder := programs.get("decoder"):
         logits = decoder.outputs["logits"]
         extended = Builder(decoder)

@@ -67,6 +67,7 @@ class Model(ABC):
             model_path if isinstance(model_path, Checkpoint) else read_checkpoint(model_path, files)
         )
         self.check_checkpoint(checkpoint)
+        device = device.lower()
         placement = Placement(
             device, indices, compute_type, inter_threads, intra_threads, max_queued_batches, backend
         )

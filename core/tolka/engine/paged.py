@@ -19,8 +19,8 @@ def page_bytes(cache: Cache, encoding: str) -> int:
 class PagedState:
     """A `SequenceState` that holds all tokens' entries, or only those within a `window`.
 
-    The request owns the pages, and its hypotheses write side by side in them. An entry is written
-    once and never moves, so beams fork by sharing a table.
+    The request owns the pages, and its hypotheses write side by side in them. An entry never
+    moves, so beams fork by sharing a table.
     """
 
     def __init__(self, pool: PagePool, window: int = 0) -> None:
@@ -32,6 +32,7 @@ class PagedState:
         self._lengths: deque[int] = deque()
         """For each page, `length` as it was after the last write there."""
         self._spare = range(0)
+        self._newly_lent = 0
 
     @property
     def shortest(self) -> int:
@@ -56,11 +57,21 @@ class PagedState:
 
     def lend(self, steps: int, width: int) -> bytes:
         self.length += steps
-        return self._take(steps * width)
+        reused = self._dead_slots()[: steps * width] if width > 1 else array("i")
+        self._newly_lent = steps * width - len(reused)
+        return reused.tobytes() + self._take(self._newly_lent)
+
+    def _dead_slots(self) -> array[int]:
+        """Those of hypotheses that were dropped. A window's pages must stay in order of age."""
+        if self._window or len(self.tables[0]) < PAGE_SLOTS * SLOT_BYTES:
+            return array("i")
+        kept = {*array("i", b"".join(self.tables)), *self._spare}
+        starts = [page * PAGE_SLOTS for page in self.pages if not self._pool.is_shared(page)]
+        return array("i", [n for at in starts for n in range(at, at + PAGE_SLOTS) if n not in kept])
 
     def take_back(self, tables: list[bytes], length: int, unused: int) -> None:
         self.tables, self.length = tables, length
-        pages, spare = divmod(unused + len(self._spare), PAGE_SLOTS)
+        pages, spare = divmod(min(unused, self._newly_lent) + len(self._spare), PAGE_SLOTS)
         for _ in range(pages):
             self._lengths.pop()
             self._pool.release(self.pages.pop())

@@ -45,8 +45,7 @@ class _Prefix:
 
     def covers(self, other: _Prefix) -> bool:
         return (
-            self.head == other.head
-            and self.is_static >= other.is_static
+            self.is_static >= other.is_static
             and self.shortest <= other.shortest
             and self.usable_length(other.tokens) == len(other.tokens)
         )
@@ -95,12 +94,13 @@ class PrefixCache:
             return
         new = _Prefix(tokens, scaling, states, static)
         new.size = sum(len(s.pages) * self._page_bytes[cache] for cache, s in states.items())
+        related = [old for old in self._prefixes if old.head == new.head]
         self._prefixes.append(new)
-        if equal := next((old for old in self._prefixes[:-1] if old.covers(new)), None):
+        if equal := next((old for old in related if old.covers(new)), None):
             self._drop(new)
             self._touch(equal)
             return
-        for old in [old for old in self._prefixes[:-1] if new.covers(old)]:
+        for old in filter(new.covers, related):
             self._drop(old)
         if len(self._prefixes) > CAPACITY:
             self.evict()

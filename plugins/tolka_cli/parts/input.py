@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from tolka.lines import line_batches
+from tolka_ct2.lines import line_batches
 
 _log = logging.getLogger("tolka")
 _REMEDY = "Name its encoding with --encoding, such as --encoding cp1252 or --encoding utf-16-le."

@@ -45,7 +45,9 @@ def _find_directions(parts: Parts, norm: Norm, scale: float, width: int) -> Floa
     """Orthonormal rows, if the norm's output is mostly along them."""
     known = dict(parts.weights.items())
     stored = known.get("decoder.norm.weight")
-    if not (norm.gain and stored and stored.shape == (width,) and width > _RANK):
+    if parts.weights._stay_exact or width <= _RANK:
+        return None
+    if not (norm.gain and stored and stored.shape == (width,)):
         return None
     gain = stored.array().astype(np.float64) + norm.gain_offset
     bias = np.zeros_like(gain)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import regex
 
-from tolka.lines import line_batches
+from tolka_ct2.lines import line_batches
 from tolka_models.languages import is_language
 from tolka_text.translation.runs import LETTER
 

@@ -188,6 +188,13 @@ def test_a_folder_means_its_npz_and_not_a_packed_copy(firefox, tmp_path_factory)
     np.testing.assert_array_equal(log_probs(save(firefox)), expected)
 
 
+def test_the_twins_that_macos_leaves_are_no_files(firefox):
+    expected = read_checkpoint(firefox).spec
+    for path in list(firefox.iterdir()):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
+    assert read_checkpoint(firefox).spec == expected
+
+
 def test_a_model_with_the_name_of_ctranslate2s(firefox):
     expected = log_probs(firefox)
     renamed = (firefox / MODEL).rename(firefox / "model.bin")

@@ -1,6 +1,8 @@
 /* A product in two passes: prepare the rows (norm, rotation, rounding), then multiply tiles. */
 #include "linear.h"
 
+#include <math.h>
+
 #include "../vendor.h"
 
 enum {
@@ -15,7 +17,8 @@ enum {
   /* With fewer than this, threads get unequal shares, so the rows are divided too. */
   PANELS_PER_THREAD = 4,
   /* Fewer weights than this are read before another thread could join in. */
-  SMALLEST_SHARE = 1 << 15
+  SMALLEST_SHARE = 1 << 15,
+  FEW_THREADS = 16
 };
 
 static bool takes_int8(const tolka_weight *matrix) { return matrix->layout.encoding >= TOLKA_INT8; }
@@ -192,6 +195,8 @@ static int64_t fed_threads(const linear_job *job) {
   int64_t weights = (int64_t)job->output.width * job->x.width;
   int64_t passes = divide_up(job->x.rows, 4) * (job->op->gate ? 2 : 1);
   double shares = (double)weights * (double)passes / SMALLEST_SHARE;
+  /* Each more thread adds to the cost of starting all, and saves less than the one before. */
+  if (shares > FEW_THREADS) shares = sqrt(FEW_THREADS * shares);
   return shares < job->session->threads ? most(1, (int64_t)shares) : job->session->threads;
 }
 
