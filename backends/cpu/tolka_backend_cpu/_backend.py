@@ -10,6 +10,7 @@ from tolka.plugin import registry
 
 class CpuBackend(NativeBackend):
     priority = 10
+    _adds_in_place = True
     compute_types = frozenset({"float32", "float16", "bfloat16", "int16", "int8_float32", "int4"})
 
     def __init__(self) -> None:

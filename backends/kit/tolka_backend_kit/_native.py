@@ -37,6 +37,8 @@ class NativeBackend(Backend):
     """A backend package subclasses this, and gives it the path of its library."""
 
     compute_types: frozenset[str]
+    _adds_in_place = False
+    """Its products may overwrite their residuals, which the ABI does not ask of a library."""
 
     def __init__(self, library: Path) -> None:
         self.library_path = library
@@ -75,6 +77,7 @@ class NativeBackend(Backend):
     ) -> LoadedModel:
         """A vendor's `product` multiplies these matrices. Each maps to whether it is looked up."""
         model = self._create_model(programs, options)
+        model.adds_in_place = self._adds_in_place
         loader = NativeSession(model, options.threads)
         try:
             packer = Packer(
@@ -159,6 +162,7 @@ class NativeModel(LoadedModel):
         self.cache_encoding = constant("tolka_encoding", f"TOLKA_{caches_in}")
         self.weights: dict[Weight | Matrix, Any] = {}
         self.mapped: list[Any] = []
+        self.adds_in_place = False
         caches = dict.fromkeys(cache for program in programs for cache in program.caches)
         self.caches = {cache: number for number, cache in enumerate(caches, 1)}
         self.lifetime = _Lifetime(self, _destroyer(library, "model", self.handle))
@@ -226,7 +230,12 @@ class NativeStep(Step):
         self.program = program
         self._session = session
         self._lowered = LoweredProgram(
-            program, model.weights, model.caches, model.cache_encoding, session.host_group
+            program,
+            model.weights,
+            model.caches,
+            model.cache_encoding,
+            session.host_group,
+            model.adds_in_place,
         )
         handle, struct = ffi.new("tolka_step **"), self._lowered.struct
         if customs := self._lowered.customs:

@@ -44,6 +44,7 @@ class LoweredProgram:
         caches: Mapping[Cache, int],
         cache_encoding: int,
         group: Group | None = None,
+        adds_in_place: bool = False,
     ) -> None:
         """`group` sums on the host, for a backend that does not sum by itself."""
         self._group = group
@@ -53,7 +54,7 @@ class LoweredProgram:
         self._cache_encoding = cache_encoding
         self._owned: list[Any] = []
         bound = [*program.inputs.values(), *program.outputs.values()]
-        regions, last_ops = plan_regions(program), last_uses(program)
+        regions, last_ops = plan_regions(program, adds_in_place), last_uses(program)
         values = [*bound, *regions]
         self._numbers = {value: number for number, value in enumerate(values, 1)}
         row_sets = {rows: i for i, rows in enumerate(dict.fromkeys(v.rows for v in values))}

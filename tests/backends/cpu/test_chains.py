@@ -8,6 +8,8 @@ from tolka.engine import Runner
 from tolka.engine.choice import choose_backend
 from tolka.program import Builder
 from tolka.weights import constant
+from tolka_backend_kit.arena import plan_regions
+from tolka_backend_kit.fusion import fuse
 
 WIDTHS = (8, 64, 72)
 TOKENS = 50
@@ -22,7 +24,7 @@ def random_program(random):
         x = values[-1] if random.random() < 0.6 else values[random.integers(len(values))]
         alike = [value for value in values if value.width == x.width]
         other = alike[random.integers(len(alike))]
-        match random.integers(7):
+        match random.integers(9):
             case 0:
                 y = builder.norm(x, epsilon=1e-5, centered=True)
             case 1:
@@ -33,6 +35,9 @@ def random_program(random):
                 y = builder.gather(x, order)
             case 4:
                 y = builder.concatenate([x.columns(1, 5), other.columns(3, 7)])
+            case 5 | 6:  # The residual may be the product's input too, or be read again later.
+                weights = random.normal(size=(other.width, x.width)) / x.width**0.5
+                y = builder.add(other, builder.linear(x, constant(f"weights.{index}", weights)))
             case _:
                 weights = random.normal(size=(random.choice(WIDTHS), x.width)) / x.width**0.5
                 y = builder.linear(x, constant(f"weights.{index}", weights))
@@ -61,6 +66,21 @@ def test_many_rows_give_the_bits_of_few(seed, compute_type):
         ids = random.integers(TOKENS, size=rows)
         result = run(runner_for(program, compute_type, threads), ids)
         np.testing.assert_array_equal(result, expected[ids])
+
+
+@pytest.mark.parametrize("compute_type", ["float32", "int8_float32"])
+def test_adding_in_place_saves_memory_and_changes_no_bit(compute_type, monkeypatch):
+    programs = [random_program(np.random.default_rng(seed)) for seed in range(30)]
+    ids = np.arange(300) % TOKENS
+    found = [run(runner_for(program, compute_type, 2), ids) for program in programs]
+    monkeypatch.setattr(choose_backend("cpu", "cpu").backend, "_adds_in_place", False)
+    for program, result in zip(programs, found, strict=True):
+        np.testing.assert_array_equal(result, run(runner_for(program, compute_type, 2), ids))
+    plain, in_place = (
+        sum(max(plan_regions(fuse(program), flag).values()) for program in programs)
+        for flag in (False, True)
+    )
+    assert in_place < plain
 
 
 def test_an_error_in_any_band_reaches_the_caller():
