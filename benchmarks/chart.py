@@ -11,7 +11,7 @@ from benchmarks import options
 from benchmarks.measurement import PEER, TOLKA
 
 _COLOURS = {TOLKA: "#1b6ca8", PEER: "#9aa0a6"}
-_OTHER_COLOURS = ["#e08e0b", "#5b9a68", "#a2569c"]
+_OTHER_COLOURS = ["#e08e0b", "#c0504d", "#5b9a68", "#a2569c"]
 
 
 @click.command()

@@ -40,7 +40,7 @@ class Figures:
 @options.language
 @click.option("--audio", type=options.FILE, help="English speech, for the whisper workload.")
 @options.engines
-@click.option("--peers", is_flag=True, help="Also llama.cpp, OpenVINO and ONNX Runtime.")
+@click.option("--peers", is_flag=True, help="Also llama.cpp, its fork, OpenVINO and ONNX Runtime.")
 @click.option("--compute-type", default="int8")
 @click.option("--peer-compute-type", help="For CTranslate2, where it lacks --compute-type.")
 @options.threads

@@ -54,13 +54,14 @@ _SCORING = replace(
     least_agreement=0.94,
     remark=lambda model, corpus, output: f"perplexity {metrics.perplexity(output):.2f}",
 )
+_LANGUAGE_PEERS = "llama.cpp", "ik_llama.cpp", "openvino"
 WORKLOADS = {
     "translate": replace(
         _translation(calls.translate, 128, 0.85), remark=_bleu, splits_into_workers=True
     ),
     "translate-one": _translation(calls.translate_singly, 12, 0.8),
-    "decode": replace(_generation(calls.decode, 1, 8), peers=("llama.cpp", "openvino")),
-    "prefill": replace(_generation(calls.prefill, 3, 512), peers=("llama.cpp", "openvino")),
+    "decode": replace(_generation(calls.decode, 1, 8), peers=_LANGUAGE_PEERS),
+    "prefill": replace(_generation(calls.prefill, 3, 512), peers=_LANGUAGE_PEERS),
     "batch-decode": _generation(calls.decode, 16, 8),
     "score": _SCORING,
     "score-gpt2": replace(_SCORING, model=GPT2),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 MODULES = {
     "llama.cpp": "benchmarks.peers.llamacpp",
+    "ik_llama.cpp": "benchmarks.peers.ik_llama",
     "openvino": "benchmarks.peers.openvino_pipeline",
     "onnxruntime": "benchmarks.peers.onnx_session",
 }
