@@ -9,6 +9,7 @@ import pytest
 import tolka
 from core.texts import words
 from tolka.decoding import SearchOptions, make_search
+from tolka.decoding.request import Request
 from tolka.engine import Runner
 from tolka.errors import NumericalError
 from tolka.plugin import registry
@@ -189,6 +190,19 @@ def test_drafts_are_those_that_python_looks_up(load, in_python, handed_back, fed
     assert rows[0] == rows[1]
     assert set(rows[0]) >= {1, 2, 6}
     assert handed_back == [True] * 9
+
+
+def test_a_token_without_logits_is_no_draft(load, in_python, handed_back):
+    options = SearchOptions(
+        frozenset(), 30, logit_bias=FEW_WORDS, repetition_penalty=1.1, speculative_tokens=4
+    )
+    request = Request([9], options, hints=[n for token in FEW_WORDS for n in (token, 500)])
+    found, expected = (
+        model.engine.submit([request.task()], [0])[0].result()
+        for model in (load("llama"), in_python("llama"))
+    )
+    assert found == expected
+    assert handed_back == [True]
 
 
 @pytest.mark.parametrize("options", [{}, {"speculative_tokens": 4}, {"callback": lambda _: None}])

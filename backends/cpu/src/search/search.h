@@ -14,7 +14,7 @@ tolka_status prepare_searches(tolka_search_batch *batch, int32_t rows, int32_t s
 int32_t advance_searches(tolka_search_batch *batch);
 
 /* Write at most `limit` draft tokens after those of a lone hypothesis. Returns how many. */
-int32_t look_up_drafts(tolka_search *search, int32_t limit);
+int32_t look_up_drafts(tolka_search *search, int32_t limit, int32_t vocabulary_size);
 
 int64_t most_edits(const tolka_search *search, int64_t length);
 /* It counts tokens at the start of the batch's memory. */
