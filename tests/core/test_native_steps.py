@@ -234,3 +234,28 @@ def test_a_row_of_nan_fails_only_its_request(load, monkeypatch):
     assert outcome(start(model, words(9, 0), 300, end_token=[])) == expected
     with pytest.raises(NumericalError):
         broken.result()
+
+
+@pytest.mark.parametrize(("name", "last"), [("llama", 1), ("lfm2", 2)])
+def test_nan_after_a_listeners_end_spoils_no_prefix(load, in_python, monkeypatch, name, last):
+    model, plain, run = load(name), in_python(name), native_steps.NativeSteps.run
+    options, prompt = SearchOptions(frozenset(), 20), list(range(4, 24))
+
+    def second_step_breaks(self):
+        run(self)
+        outputs = self._runner.run(
+            "decoder", self._prepare(0, 0), self._outputs, dict.fromkeys(self._outputs, 1)
+        )
+        outputs["top_log_probs"][:] = math.nan
+        self.read(outputs, 0)
+
+    def result(model, prompt, **more):
+        task = Request(prompt, options, shares_prefix=True, **more).task()
+        return model.engine.submit([task], [0])[0].result()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(native_steps, "plain_step", lambda *_: None)
+        patch.setattr(native_steps.NativeSteps, "run", second_step_breaks)
+        [ended] = result(model, prompt, on_token=lambda event: event.step == last)
+    longer = [*prompt, *ended.tokens, 5]
+    assert result(model, longer) == result(plain, longer)

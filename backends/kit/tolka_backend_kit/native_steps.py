@@ -131,6 +131,8 @@ class NativeSteps:
         record = self.groups[group]
         search, status = record.struct, record.struct.status
         if record.listener and record.report(status == _ENDED):
+            if status == _BROKEN:  # Its state is a step ahead of its tokens, so it is no prefix.
+                group.task.shares_prefix = False
             status = _ENDED
         if status == _RUNNING:
             return False
