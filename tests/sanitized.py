@@ -16,7 +16,7 @@ SELECTION = [
     "backends/cpu/test_boundary.py",
     "backends/cpu/test_chains.py",
     "backends/cpu/test_select.py",
-    "backends/cpu/test_shortlist.py",
+    "backends/cpu/test_head.py",
     "core/test_native_steps.py",
     "core/test_scheduler.py",
     "models/test_t5.py",

@@ -10,7 +10,8 @@ enum {
   /* Every band reads all of a matrix, which is cheap only from the last-level cache. */
   LARGEST_CHAINED_MATRIX = 4 << 20,
   BAND_BYTES = 256 << 10,
-  MOST_BAND_ROWS = 256
+  MOST_BAND_ROWS = 256,
+  FEWEST_TAIL_ROWS = 4
 };
 
 /* Float matrices take more bytes, and their products leave less else to save. */
@@ -19,7 +20,7 @@ static bool is_small(const tolka_weight *matrix) {
          (int64_t)matrix->layout.rows * matrix->layout.columns <= LARGEST_CHAINED_MATRIX;
 }
 
-/* The index of the value that an op writes, or -1 if the op cannot be part of a chain. */
+/* The index of the value that an op writes or stores, or -1 if it cannot be part of a chain. */
 static int32_t chained_output(const tolka_program *program, int32_t index) {
   const tolka_op *op = &program->ops[index];
   tolka_operand output = {0};
@@ -33,6 +34,7 @@ static int32_t chained_output(const tolka_program *program, int32_t index) {
     case TOLKA_OP_CONCATENATE: output = op->concatenate.output; break;
     case TOLKA_OP_SINUSOID: output = op->sinusoid.output; break;
     case TOLKA_OP_ROTARY: output = op->rotary.output; break;
+    case TOLKA_OP_STORE: output = op->store.keys; break;
     default: break;
   }
   return output.value > 0 && output.value <= program->value_count ? output.value - 1 : -1;
@@ -47,9 +49,11 @@ static chain plan_chain(tolka_step *step, int32_t first) {
   const tolka_program *program = step->program;
   chain plan = {first + 1, chained_row_set(program, first), 0};
   if (plan.row_set < 0) return plan;
-  while (plan.end < program->op_count && chained_row_set(program, plan.end) == plan.row_set)
+  /* It ends with a store, or all layers' keys of a source would crowd each band. */
+  while (program->ops[plan.end - 1].kind != TOLKA_OP_STORE && plan.end < program->op_count &&
+         chained_row_set(program, plan.end) == plan.row_set)
     plan.end++;
-  for (int32_t i = first; i < plan.end; i++) {
+  for (int32_t i = first; i < plan.end && program->ops[i].kind != TOLKA_OP_STORE; i++) {
     int32_t output = chained_output(program, i);
     const tolka_value *value = &program->values[output];
     if (output < program->bound_count || value->last_op >= plan.end) continue;
@@ -74,7 +78,8 @@ typedef struct {
 typedef struct {
   tolka_session *session;
   const tolka_step *step;
-  int32_t first, rows, bands;
+  int32_t first, end, rows, bands;
+  int64_t row_floats; /* 0 if all values lie in the arena. */
   /* Thread 0 does the timing. */
   double *seconds, *idle_since;
   band_failure *failure;
@@ -83,14 +88,15 @@ typedef struct {
 static void run_band(const void *argument, int32_t task, int thread) {
   const band_job *job = argument;
   tolka_session *own = &job->session->band_sessions[thread];
-  chain plan = job->step->chains[job->first];
+  own->caches = job->session->caches;
+  own->cache_count = job->session->cache_count;
   int32_t first_row = (int32_t)((int64_t)job->rows * task / job->bands);
   int32_t rows = (int32_t)((int64_t)job->rows * (task + 1) / job->bands) - first_row;
   double *seconds = thread ? NULL : job->seconds;
   tolka_step part = *job->step;
-  tolka_status status = scratch_reserve(&own->arena, rows * plan.row_floats * sizeof(float));
-  part.band = (band){first_row, rows, job->rows, (float *)own->arena.data};
-  if (status == TOLKA_OK) status = run_ops(own, &part, job->first, plan.end, seconds);
+  tolka_status status = scratch_reserve(&own->arena, rows * job->row_floats * sizeof(float));
+  part.band = (band){first_row, rows, job->rows, job->row_floats ? (float *)own->arena.data : NULL};
+  if (status == TOLKA_OK) status = run_ops(own, &part, job->first, job->end, seconds);
   if (status != TOLKA_OK &&
       atomic_compare_exchange_strong(&job->failure->status, &(int){TOLKA_OK}, status))
     snprintf(job->failure->message, MESSAGE_BYTES, "%s", last_error());
@@ -107,16 +113,32 @@ static int32_t count_bands(const tolka_session *session, chain plan, int32_t row
          session->threads;
 }
 
+/* The ops from a product to a store read no matrix, so they pay as bands of very few rows. */
+static int32_t count_tail(const tolka_program *program, int32_t first, int32_t end) {
+  if (program->ops[end - 1].kind != TOLKA_OP_STORE) return 0;
+  int32_t count = 0;
+  while (count < end - first && program->ops[end - 1 - count].kind != TOLKA_OP_LINEAR) count++;
+  return count;
+}
+
 tolka_status run_chain(tolka_session *session, const tolka_step *step, int32_t first,
                        double *seconds) {
   chain plan = step->chains[first];
   int32_t rows = plan.row_set < 0 ? 0 : step->row_counts[plan.row_set];
   int32_t bands = count_bands(session, plan, rows);
-  if (!bands) return run_ops(session, step, first, plan.end, seconds);
+  if (!bands) {
+    int32_t tail = count_tail(step->program, first, plan.end);
+    bands = tail > 1 ? (int32_t)least(session->threads, rows / FEWEST_TAIL_ROWS) : 0;
+    if (bands < 2) return run_ops(session, step, first, plan.end, seconds);
+    TRY(run_ops(session, step, first, plan.end - tail, seconds));
+    first = plan.end - tail;
+    plan.row_floats = 0;
+  }
 
   double idle_since = seconds ? monotonic_seconds() : 0;
   band_failure failure = {.status = TOLKA_OK};
-  band_job job = {session, step, first, rows, bands, seconds, &idle_since, &failure};
+  band_job job = {session,         step,    first,       plan.end, rows, bands,
+                  plan.row_floats, seconds, &idle_since, &failure};
   pool_run(session->pool, bands, run_band, &job);
   if (seconds) seconds[plan.end - 1] += monotonic_seconds() - idle_since;
   return failure.status == TOLKA_OK ? TOLKA_OK : fail(failure.status, "%s", failure.message);

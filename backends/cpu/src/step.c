@@ -4,6 +4,7 @@
 
 #include "chain.h"
 #include "ops/custom.h"
+#include "ops/head.h"
 #include "platform.h"
 
 tolka_status compile_step(tolka_session *session, const tolka_program *program,
@@ -128,7 +129,7 @@ tolka_status run_step(tolka_session *session, tolka_step *step, const tolka_buff
   for (int32_t i = 0; i < step->program->op_count;) {
     double start = seconds ? monotonic_seconds() : 0;
     bool is_done;
-    TRY(run_shortlisted(session, step, i, &is_done));
+    TRY(run_head(session, step, i, &is_done));
     if (!is_done)
       TRY(run_chain(session, step, i, seconds));
     else if (seconds)
@@ -146,7 +147,7 @@ static view resolve(const tolka_step *step, tolka_operand operand, bool is_int) 
   view whole = step->values[operand.value - 1];
   if (step->band.rows) {
     band part = step->band;
-    int64_t offset = step->band_offsets[operand.value - 1];
+    int64_t offset = part.memory ? step->band_offsets[operand.value - 1] : -1;
     if (whole.rows != part.all_rows) return nothing;
     whole.floats = offset < 0 ? row_of(whole, part.first_row) : part.memory + offset * part.rows;
     whole.rows = part.rows;

@@ -16,7 +16,7 @@ typedef struct {
 } view;
 
 /* The rows that ops see, out of `all_rows`. Values that last no longer than their chain lie in
- * `memory`. See chain.h. */
+ * `memory`, if there is any. See chain.h. */
 typedef struct {
   int32_t first_row, rows, all_rows;
   float *memory;

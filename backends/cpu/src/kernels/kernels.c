@@ -56,6 +56,8 @@ const kernel_table KERNELS = {
 #endif
     .top = top,
     .sum_exp = sum_exp,
+    .short_sum = SHORT_SUM,
+    .lanes = LANES,
     .sum_listed = sum_listed,
     .sum_from = sum_from,
 };

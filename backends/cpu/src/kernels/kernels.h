@@ -188,6 +188,8 @@ typedef struct {
    * floats at `next`, if that is given, are fetched meanwhile. */
   float (*sum_exp)(float *output, const float *x, int32_t count, float shift, float scale,
                    const float *next);
+  /* It adds up, as doubles, sums of `short_sum` terms in whole vectors, and then the rest. */
+  int32_t short_sum, lanes;
   /* What `sum_exp` gives for a row of `size` whose only terms are these, at ascending indices. */
   float (*sum_listed)(const int32_t *indices, const float *terms, int32_t count, int32_t size);
   /* The sum of those `weights`, or of ones if it is NULL, whose `x` is at least `threshold`. */

@@ -79,6 +79,7 @@ typedef struct {
   const kernel_table *kernels;
   cache_view cache;
   view keys, values;
+  int64_t first_row; /* Of a band. */
 } store_job;
 
 static void store_head(const store_job *job, entry_place to, const float *key, const float *value) {
@@ -96,8 +97,9 @@ static void store_row(const void *argument, int64_t row, int thread) {
   (void)thread;
   const store_job *job = argument;
   const cache_view *cache = &job->cache;
-  int32_t next = sequence_of(cache, row) + 1, width = cache->head_width;
-  int32_t slot = cache->slots[cache->slot_offsets[next] - (cache->row_offsets[next] - row)];
+  int64_t fed = job->first_row + row;
+  int32_t next = sequence_of(cache, fed) + 1, width = cache->head_width;
+  int32_t slot = cache->slots[cache->slot_offsets[next] - (cache->row_offsets[next] - fed)];
   for (int64_t head = 0; head < cache->heads; head++)
     store_head(job, locate_entry(cache, slot, head), row_of(job->keys, row) + head * width,
                row_of(job->values, row) + head * width);
@@ -105,8 +107,11 @@ static void store_row(const void *argument, int64_t row, int thread) {
 
 OP(store, tolka_store) {
   store_job job = {session->kernels, .keys = floats_in(step, op->keys),
-                   .values = floats_in(step, op->values)};
-  TRY(open_cache(session, step, &op->cache, job.keys.rows, &job.cache));
+                   .values = floats_in(step, op->values), .first_row = step->band.first_row};
+  /* The tables are those of all bands. */
+  tolka_step whole = *step;
+  whole.band = (band){0};
+  TRY(open_cache(session, &whole, &op->cache, floats_in(&whole, op->keys).rows, &job.cache));
   REQUIRE_SHAPES(same_shape(job.keys, job.values) &&
                  job.keys.width == (int64_t)job.cache.heads * job.cache.head_width);
   for (int32_t i = 0; i < job.cache.sequences; i++)

@@ -148,12 +148,15 @@ static void multiply_tile(const linear_job *job, int32_t task, int thread) {
   rows.after = &parts;
   if (is_bare_product(job) && columns == padded) {
     multiply(parts.output, rows, op->weight, first, panels);
-    return;
+  } else {
+    multiply(parts.product, rows, op->weight, first, panels);
+    rows.after = NULL;
+    if (op->gate) multiply(parts.gate, rows, op->gate, first, panels);
+    kernels->finish(&parts, rows.count, columns);
   }
-  multiply(parts.product, rows, op->weight, first, panels);
-  rows.after = NULL;
-  if (op->gate) multiply(parts.gate, rows, op->gate, first, panels);
-  kernels->finish(&parts, rows.count, columns);
+  for (int64_t i = row; job->peaks && i < row + rows.count; i++)
+    job->peaks[i * job->column_tasks + part] =
+        largest(kernels, row_of(job->output, i) + column, columns);
 }
 
 static void multiply_vendor_tile(const linear_job *job, int32_t task, int thread) {

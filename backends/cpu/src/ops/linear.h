@@ -11,6 +11,7 @@ enum { PREPARING, MULTIPLYING, PASSES };
 typedef struct {
   const tolka_linear *op;
   view output, x, residual;
+  float *peaks; /* If not NULL, this gets each tile's largest value, as [row][column task]. */
   /* The caller leaves the rest at zero. */
   tolka_session *session;
   char *prepared;
@@ -21,6 +22,12 @@ typedef struct {
   int32_t first[PASSES]; /* Where its rows and its tasks begin among those of all the jobs. */
   atomic_bool *vendor_failed;
 } linear_job;
+
+/* The first column of a tile that is not a vendor's, or the end of the last. */
+static inline int32_t tile_start(const linear_job *job, int64_t column_task) {
+  int64_t panel = job->panels * column_task / job->column_tasks;
+  return (int32_t)least(panel * job->session->kernels->panel_width, job->output.width);
+}
 
 /* The threads share these products as they would one, so none may read another's output. */
 tolka_status apply_linears(tolka_session *session, linear_job *jobs, int32_t count);

@@ -2,6 +2,8 @@
 #ifndef TOLKA_OPS_H
 #define TOLKA_OPS_H
 
+#include <float.h>
+
 #include "../step.h"
 #include "../weights.h"
 
@@ -32,21 +34,12 @@ enum { EDIT_ROW, EDIT_KIND, EDIT_FIRST, EDIT_END, EDIT_FIELDS };
 /* The index of the first edit of this row or a later one. */
 int32_t first_edit(view edits, int64_t row);
 
-/* The tokens that a row's edits do not ban, in ascending order, and their logits. */
-typedef struct {
-  const int32_t *tokens;
-  float *logits;
-  int32_t count;
-} allowed_row;
-
-/* If `allowed` is not NULL, it stands for the op's logits. */
-tolka_status select_among(tolka_session *session, const tolka_step *step, const tolka_select *op,
-                          const allowed_row *allowed);
-
-/* The ops at `index` and after it, if they are a `Linear` and a `Select` that bans most of its
- * columns. Those are never computed. */
-tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int32_t index,
-                             bool *is_done);
+static inline float largest(const kernel_table *kernels, const float *x, int32_t count) {
+  int32_t index;
+  float value = -FLT_MAX;
+  if (count) kernels->top(&index, &value, 1, x, count);
+  return value;
+}
 
 /* Normalise, pad and rotate a row into `work`. Returns its largest magnitude, if it is rotated. */
 float row_to_round(const kernel_table *kernels, const tolka_linear *op, float *work, const float *x,

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ops.h"
+#include "head.h"
 
 enum { TOP_K, TOP_P, TEMPERATURE, UNIFORM, SAMPLING_FIELDS };
 enum { MOST_SORTED = 256 }; /* The largest top-k that is found by insertion. */
@@ -13,6 +13,7 @@ typedef struct {
   view logits, edits, amounts, targets, sampling;
   view edited, top_ids, top_log_probs, target_log_probs, sample_ids, sample_log_probs;
   const allowed_row *allowed;
+  const tiled_head *head;
   bool wants_only_top;
   int32_t k;
   size_t copy_at, shortlist_at, ids_at, values_at;
@@ -20,13 +21,6 @@ typedef struct {
 
 static void ban(float *logits, int32_t first, int32_t end) {
   for (int32_t i = first; i < end; i++) logits[i] = -FLT_MAX;
-}
-
-static float largest(const kernel_table *kernels, const float *x, int32_t count) {
-  int32_t index;
-  float value = -FLT_MAX;
-  if (count) kernels->top(&index, &value, 1, x, count);
-  return value;
 }
 
 static void prefer(const kernel_table *kernels, float *logits, int32_t size, int32_t first,
@@ -78,18 +72,22 @@ static const float *edited_row(const select_job *job, int64_t row, float *copy) 
   int32_t first = first_edit(job->edits, row), end = first_edit(job->edits, row + 1);
   if (job->edited.rows >= 0)
     copy = row_of(job->edited, row);
-  else if (first == end)
-    return row_of(job->logits, row);
+  else if (first == end || job->head) /* Nothing else reads a fused head's logits. */
+    copy = row_of(job->logits, row);
   if (job->allowed) {
     allowed_row own = job->allowed[row];
     ban(copy, 0, job->logits.width);
     for (int32_t i = 0; i < own.count; i++) copy[own.tokens[i]] = own.logits[i];
-  } else {
+  } else if (copy != row_of(job->logits, row)) {
     memcpy(copy, row_of(job->logits, row), job->logits.width * sizeof(float));
   }
   for (int32_t index = first; index < end; index++) {
     const int32_t *edit = int_row_of(job->edits, index);
     apply_edit(job, copy, index, edit[EDIT_FIRST], edit[EDIT_END]);
+    bool is_whole = edit[EDIT_KIND] == TOLKA_EDIT_PREFER;
+    if (job->head)
+      note_edit(job->head, row, is_whole ? 0 : edit[EDIT_FIRST],
+                is_whole ? job->logits.width : edit[EDIT_END]);
   }
   return copy;
 }
@@ -243,10 +241,13 @@ static void select_row(const void *argument, int64_t row, int thread) {
   if (job->allowed && job->wants_only_top && select_listed(job, row, ids, values, copy, spare))
     return;
   const float *logits = edited_row(job, row, copy);
-  rank_best(kernels, ids, values, job->k, logits, size, spare);
+  if (!job->head || !rank_by_tiles(job->head, row, ids, values, job->k, copy))
+    rank_best(kernels, ids, values, job->k, logits, size, spare);
   const float *next =
       row + 1 < job->logits.rows && !job->allowed ? row_of(job->logits, row + 1) : NULL;
-  float peak = values[0], log_sum = logf(kernels->sum_exp(NULL, logits, size, peak, 1, next));
+  float peak = values[0];
+  float log_sum = logf(job->head ? shared_sum_exp(job->head, row, peak)
+                                 : kernels->sum_exp(NULL, logits, size, peak, 1, next));
   write_top(job, row, ids, values, log_sum);
   if (job->target_log_probs.width)
     *row_of(job->target_log_probs, row) = logits[*int_row_of(job->targets, row)] - peak - log_sum;
@@ -275,10 +276,10 @@ static bool fits_if_wanted(view output, int32_t rows, int32_t width) {
   return output.rows < 0 || has_shape(output, rows, width);
 }
 
-OP(select, tolka_select) { return select_among(session, step, op, NULL); }
+OP(select, tolka_select) { return select_among(session, step, op, NULL, NULL); }
 
 tolka_status select_among(tolka_session *session, const tolka_step *step, const tolka_select *op,
-                          const allowed_row *allowed) {
+                          const allowed_row *allowed, const tiled_head *head) {
   select_job job = {session,
                     .logits = floats_in(step, op->logits),
                     .edits = ints_in(step, op->edits),
@@ -304,6 +305,7 @@ tolka_status select_among(tolka_session *session, const tolka_step *step, const 
   TRY(check_edits(&job));
   if (job.target_log_probs.width) TRY(check_indices(job.targets, 0, size));
   job.allowed = allowed;
+  job.head = head;
   job.wants_only_top = job.edited.rows < 0 && !job.target_log_probs.width &&
                        !job.sample_ids.width && !job.sample_log_probs.width;
   size_t bytes = 0;
@@ -312,6 +314,9 @@ tolka_status select_among(tolka_session *session, const tolka_step *step, const 
   job.copy_at = place(&bytes, size * sizeof(float));
   job.shortlist_at = place(&bytes, 3 * sizeof(float) * size);
   TRY(reserve_per_thread(session, bytes));
-  for_each_row(session, rows, size, select_row, &job);
+  if (head)
+    for (int32_t row = 0; row < rows; row++) select_row(&job, row, 0);
+  else
+    for_each_row(session, rows, size, select_row, &job);
   return TOLKA_OK;
 }

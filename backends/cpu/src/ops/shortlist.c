@@ -3,7 +3,7 @@
  *
  * In a packed matrix a token's weights are spread over many cache lines. So the session keeps plain
  * copies of those that it has needed. */
-#include "ops.h"
+#include "head.h"
 
 enum {
   /* The whole product reads each weight once for many rows, and is about this much faster for each
@@ -166,24 +166,10 @@ static void multiply_group(const void *argument, int64_t group, int thread) {
   }
 }
 
-static bool feeds_only_select(const tolka_step *step, int32_t index) {
-  const tolka_program *program = step->program;
-  if (program->ops[index].kind != TOLKA_OP_LINEAR || index + 1 == program->op_count) return false;
-  const tolka_op *next = &program->ops[index + 1];
-  tolka_operand output = program->ops[index].linear.output;
-  return next->kind == TOLKA_OP_SELECT && !memcmp(&next->select.logits, &output, sizeof output) &&
-         output.value > program->bound_count && output.value <= program->value_count &&
-         program->values[output.value - 1].last_op == index + 1;
-}
-
-tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int32_t index,
-                             bool *is_done) {
-  *is_done = false;
-  if (!feeds_only_select(step, index)) return TOLKA_OK;
-  const tolka_linear *op = &step->program->ops[index].linear;
-  view edits = ints_in(step, step->program->ops[index + 1].select.edits);
+tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, const tolka_linear *op,
+                             const tolka_select *select, bool *is_done) {
+  view edits = ints_in(step, select->edits);
   view output = floats_in(step, op->output), x = floats_in(step, op->x);
-  TRY(check_linear(op, output, x, floats_in(step, op->residual)));
   int64_t longest = output.width / LEAST_SAVING, depth = op->weight->depth;
   if (op->weight->layout.encoding != TOLKA_INT8 || op->weight->vendor || op->gate ||
       op->activation || op->residual.value || edits.width != EDIT_FIELDS || !x.rows ||
@@ -210,5 +196,5 @@ tolka_status run_shortlisted(tolka_session *session, const tolka_step *step, int
   TRY(reserve_per_thread(session, depth * (2 * sizeof(float) + LISTED_TILE * sizeof(int16_t))));
   int64_t floats_per_group = job.token_count / job.group_count * depth / 4;
   for_each_row(session, job.group_count, 1 + floats_per_group, multiply_group, &job);
-  return select_among(session, step, &step->program->ops[index + 1].select, job.rows);
+  return select_among(session, step, select, job.rows, NULL);
 }

@@ -1,5 +1,6 @@
-"""An output layer skips the tokens that Select bans, and no result changes by a bit."""
+"""An output layer that is fused with Select changes no result by a bit."""
 
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -67,6 +68,32 @@ def check(program, size, width, batches):
 def test_results_are_those_of_the_whole_product(instruction_set, size, width):
     batches = [[40], [1, 128, 7], [3, 900 * size // 1000], [20] * 30] * 4
     check(head(size, width, has_norm=width == 72), size, width, batches)
+
+
+@pytest.mark.parametrize(("compute_type", "size"), [("int8_float32", 20011), ("float32", 16384)])
+@pytest.mark.parametrize(("threads", "rows"), [(2, 1), (13, 3)])
+def test_threads_share_a_row(instruction_set, compute_type, size, threads, rows):
+    program, random = head(size, 512), np.random.default_rng(0)
+    backend = registry().backends["cpu"].get()
+    with (
+        rig(backend, program.computing([*CHOICES, "logits"]), compute_type) as whole,
+        closing(whole.model.open_session(threads)) as session,
+    ):
+        shared = Rig(whole.model, session, program.computing(CHOICES[:-1]))
+        for trial in range(24):
+            given = inputs(random, size, 512, [size - 40 * (trial % 3)] * rows)
+            if trial % 4 == 0:
+                given |= {"edits": [], "amounts": []}
+            if trial % 5 == 0:  # The best tokens are equal, and lie in many tiles.
+                firsts = np.sort(random.choice(size, 50, replace=False))
+                edits = [(row, Edit.ADD, i, i + 1) for row in range(rows) for i in firsts]
+                given |= {"edits": edits, "amounts": [1e12] * len(edits)}
+            widths = dict.fromkeys(CHOICES[:2], (1, 2, 8, 40)[trial // 6])
+            found = shared.run(given, widths, seconds := np.zeros(len(shared.step.program.ops)))
+            assert seconds[-1] == 0
+            expected = whole.run(given, widths)
+            for name, values in found.items():
+                np.testing.assert_array_equal(values, expected[name], name)
 
 
 def test_more_tokens_than_the_session_keeps_copies_of():
