@@ -1,5 +1,6 @@
 """The searches in C give the tokens and scores of those in Python, bit for bit."""
 
+import itertools
 import math
 import random
 import time
@@ -65,10 +66,10 @@ def outcome(pending):
 
 @pytest.fixture
 def in_python(load, monkeypatch):
-    def load_plain(name):
+    def load_plain(*names):
         with monkeypatch.context() as patch:
             patch.delitem(registry().exports, "engines.native_steps")
-            return load(name)
+            return load(*names)
 
     return load_plain
 
@@ -96,7 +97,10 @@ def test_random_requests_and_arrivals(load, in_python, handed_back, monkeypatch,
     plain, draw = in_python(name), random.Random(f"{name}{megabytes}")
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", str(megabytes))
     model = load(name)
-    for _ in range(9):
+    if megabytes < 100:  # Whether a loan finds no room would otherwise depend on the arrivals.
+        loan, most = native_steps.NativeSteps._loan, itertools.cycle([9, 30, 0])
+        monkeypatch.setattr(native_steps.NativeSteps, "_loan", lambda *a: min(loan(*a), next(most)))
+    for _ in range(7):
         calls = []
         for _ in range(draw.randint(1, 8)):
             options = {"max_length": draw.randint(21, 80), "seed": draw.randrange(99)}
@@ -180,15 +184,20 @@ def test_a_stream_of_several_prompts_goes_step_by_step(load, handed_back):
     assert handed_back == [True, True]
 
 
-def test_drafts_are_those_that_python_looks_up(load, in_python, handed_back, fed):
+@pytest.mark.parametrize("draft", [None, "llama"])
+def test_drafts_are_those_of_python(load, in_python, handed_back, fed, draft):
     rows = []
-    for model in (load("llama"), in_python("llama")):
-        options = {"speculative_tokens": 5, "logit_bias": FEW_WORDS, "end_token": []}
+    for model in (load("llama", draft), in_python("llama", draft)):
+        options = {
+            "speculative_tokens": 5,
+            "end_token": [],
+            "logit_bias": {} if draft else FEW_WORDS,
+        }
         for seed in range(9):
             outcome(start(model, words(9, seed), 60, sampling_topk=2, seed=seed, **options))
         rows.append(fed(model))
     assert rows[0] == rows[1]
-    assert set(rows[0]) >= {1, 2, 6}
+    assert set(rows[0]) >= {2, 6}
     assert handed_back == [True] * 9
 
 

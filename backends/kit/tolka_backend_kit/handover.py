@@ -44,7 +44,6 @@ def settings_of(search: NativeSearch) -> dict[str, Any]:
         "max_length": min(options.max_length, _INT32_MAX),
         "min_length": min(options.min_length, _INT32_MAX),
         "ngram_size": min(options.no_repeat_ngram_size, _INT32_MAX),
-        "draft_limit": min(options.speculative_tokens, _INT32_MAX),
         "penalty": options.repetition_penalty,
         "presence": options.presence_penalty,
         "frequency": options.frequency_penalty,

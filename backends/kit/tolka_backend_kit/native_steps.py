@@ -92,6 +92,7 @@ class NativeSteps:
         self._listed: Any = None
         """The batch's array of searches, or None if they have changed since."""
         self._chosen: dict[SequenceGroup, SearchRecord] = {}
+        self._drafted: list[SearchRecord] = []
         self._seconds = SECONDS_PER_CALL
         self._outputs: frozenset[str] = frozenset()
         self._bound: dict[frozenset[str], Any] = {}
@@ -125,7 +126,11 @@ class NativeSteps:
             self._listed, self._chosen = None, {}
 
     def stopped(self) -> list[SequenceGroup]:
-        return [g for g, each in self.groups.items() if each.listener or each.struct.status]
+        return [
+            g
+            for g, each in self.groups.items()
+            if each.listener or each.has_draft_model or each.struct.status
+        ]
 
     def settle(self, group: SequenceGroup) -> bool:
         record = self.groups[group]
@@ -134,6 +139,8 @@ class NativeSteps:
             if status == _BROKEN:  # Its state is a step ahead of its tokens, so it is no prefix.
                 group.task.shares_prefix = False
             status = _ENDED
+        if record.has_draft_model:
+            record.show_tokens()
         if status == _RUNNING:
             return False
         if status == _BROKEN:
@@ -153,6 +160,9 @@ class NativeSteps:
             self._listed = None
         if self._listed is None:
             self._chosen = {g: each for g, each in self.groups.items() if g not in resting}
+            self._drafted = [each for each in self._chosen.values() if each.has_draft_model]
+        for record in self._drafted:
+            record.take_drafts()
         return self._chosen
 
     def _list(self) -> None:
@@ -165,7 +175,7 @@ class NativeSteps:
         self._outputs = frozenset(_TOP * bool(tops) + _SAMPLES * (len(tops) < len(searches)))
         # Several listeners must hear of one step's tokens before any hears of the next.
         listeners = sum(each.listener is not None for each in self._chosen.values())
-        self._seconds = SECONDS_PER_CALL * (listeners < 2)
+        self._seconds = SECONDS_PER_CALL * (listeners < 2 and not self._drafted)
 
     def run(self) -> None:
         self._list()

@@ -12,6 +12,7 @@ from tolka.decoding import Hypothesis, Rule, TokenEvent
 from tolka.decoding.rules import LogitBias
 from tolka.engine import Query
 from tolka.engine.query import selection
+from tolka.engine.scheduler import DRAFT_TOKENS_PER_STEP
 from tolka.engine.sequence import SequenceGroup
 from tolka.program import Cache
 from tolka_backend_kit.abi import ffi
@@ -41,7 +42,10 @@ class SearchRecord:
             struct.memory_length = len(self._point("memory", group.memory.tables[0]))
         if fixed := list(filter(is_fixed, search._rules)):
             self._set_edits(fixed)
-        if speculation := group.scheduling.speculation:
+        speculation = group.scheduling.speculation
+        self.has_draft_model = bool(speculation and not speculation.by_lookup)
+        if speculation and speculation.by_lookup:
+            struct.draft_limit = min(search._options.speculative_tokens, DRAFT_TOKENS_PER_STEP)
             context = array("i", [*speculation.hints, *search._prompt])
             struct.context_length = len(self._point("context", context))
         for table, cache in zip(struct.tables, caches, strict=False):
@@ -132,6 +136,17 @@ class SearchRecord:
                 return True
         self._heard = length
         return False
+
+    def show_tokens(self) -> None:
+        """Bring the group up to date, for its draft model."""
+        struct = self.struct
+        self._group.jump_to(struct.position, [ffi.unpack(struct.records, struct.length)])
+
+    def take_drafts(self) -> None:
+        struct, group = self.struct, self._group
+        drafts, group.draft_tokens = group.draft_tokens[: struct.steps_left - 1], ()
+        struct.drafted = len(drafts)
+        struct.records[struct.length : struct.length + len(drafts)] = drafts
 
     def extend(self, steps: int) -> None:
         """After it has used all its steps."""

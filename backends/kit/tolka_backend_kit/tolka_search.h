@@ -37,7 +37,8 @@ typedef struct {
   const int32_t *context;
 
   tolka_search_status status;
-  int32_t steps_left, position, best_has_ended, drafted;
+  int32_t steps_left, position, best_has_ended;
+  int32_t drafted; /* Tokens after the first record's, which the next step checks. */
   /* A live hypothesis has a record of `stride` numbers: `length` tokens, and then its tables. */
   int32_t count, length, stride;
   int32_t *records, *next_records;

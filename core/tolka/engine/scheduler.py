@@ -75,7 +75,7 @@ class Scheduler:
         self._running[group] = None
         if speculation := group.scheduling.speculation:
             self._speculating[group] = speculation
-            group.needs_python = not isinstance(self._drafter, PromptLookup)
+            speculation.by_lookup = isinstance(self._drafter, PromptLookup)
         self._guard(group, self._check, group)
         return group
 
@@ -148,7 +148,7 @@ class Scheduler:
         limits = {
             group: limit
             for group, speculation in self._speculating.items()
-            if not (group in self._resting or group in self._adopted)
+            if not (group in self._resting or (speculation.by_lookup and group in self._adopted))
             and group.position == group.length - 1 >= len(group.task.tokens)
             and (limit := min(share, speculation.limit, self._positions.room_after(group.length)))
         }

@@ -50,6 +50,8 @@ class Speculation:
     """The scheduler feeds them after the chosen token in this step, with a row for each."""
     accepted: int = 0
     """Set by `read`: how many of them the task chose too, and went on from."""
+    by_lookup: bool = True
+    """Native steps then find the drafts themselves."""
 
 
 @dataclass(frozen=True)

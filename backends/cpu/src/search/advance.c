@@ -119,6 +119,7 @@ static void take_back_drafts(tolka_search *search, int32_t caches) {
     search->tables[c].length -= search->drafted;
     search->tables[c].free_slots -= search->drafted;
   }
+  search->drafted = 0;
 }
 
 static tolka_search_status advance_search(tolka_search_batch *batch, tolka_search *search,

@@ -86,7 +86,7 @@ tolka_status prepare_searches(tolka_search_batch *batch, int32_t rows, int32_t s
   for (int32_t i = 0; i < batch->count; i++) {
     tolka_search *search = batch->searches[i];
     int64_t limit = least(least(search->draft_limit, batch->draft_limit), search->steps_left - 1);
-    search->drafted = look_up_drafts(search, (int32_t)limit, batch->vocabulary_size);
+    if (limit > 0) search->drafted = look_up_drafts(search, (int32_t)limit, batch->vocabulary_size);
   }
   if (lay_out(batch) != TOLKA_OK) return TOLKA_OUT_OF_MEMORY;
   tolka_buffer *buffers = batch->buffers;
