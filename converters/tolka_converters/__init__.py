@@ -40,6 +40,8 @@ def tolka_exports(register: Register[Any]) -> None:
         register(
             f"converters.{name}", partial(pkgutil.resolve_name, f"{__name__}.converter:{name}")
         )
+    reader = f"{__name__}.vocabulary_map:vocabulary_map"
+    register("engines.vmap", partial(pkgutil.resolve_name, reader))
 
 
 @hookimpl

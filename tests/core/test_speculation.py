@@ -12,6 +12,7 @@ import tolka
 from core.texts import words
 from tolka.engine.lookup import _Text
 from tolka.engine.sequence import SequenceGroup
+from tolka.plugin import registry
 from tolka_cli.main import cli
 
 pytestmark = pytest.mark.usefixtures("schedulers")
@@ -68,7 +69,9 @@ def values(pending):
 def test_random_requests_get_the_plain_results(load, monkeypatch, name, draft, megabytes):
     plain, draw = load(name), random.Random(f"{name}{draft}{megabytes}")
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", str(megabytes))
-    model, rounds, settle = load(name, draft), [], SequenceGroup.accept_draft_tokens
+    native, rounds, settle = load(name, draft), [], SequenceGroup.accept_draft_tokens
+    monkeypatch.delitem(registry().exports, "engines.native_steps")
+    in_python = load(name, draft)
 
     def recorded(self, count):
         rounds.append((count, len(self.draft_tokens)))
@@ -84,8 +87,10 @@ def test_random_requests_get_the_plain_results(load, monkeypatch, name, draft, m
                 options |= rule
             calls.append((words(draw.randint(1, 40), draw.random(), kinds=4), options))
         expected = [values(start(plain, text, **options)) for text, options in calls]
-        pending = [start(model, t, **o, speculative_tokens=draw.randint(1, 12)) for t, o in calls]
-        assert list(map(values, pending)) == expected
+        calls = [(text, o | {"speculative_tokens": draw.randint(1, 12)}) for text, o in calls]
+        for model in (native, in_python):
+            pending = [start(model, text, **options) for text, options in calls]
+            assert list(map(values, pending)) == expected
     assert any(right for right, _ in rounds)
     assert any(right < drafted for right, drafted in rounds)
 

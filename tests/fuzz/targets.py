@@ -19,11 +19,11 @@ import torch
 import yaml
 
 from fuzz.models import sound_files
-from tolka.decoding.vocabulary_map import vocabulary_map
 from tolka.engine import Engine, Placement, read_checkpoint
 from tolka.errors import ModelError, NumericalError
 from tolka.files import ModelFiles
 from tolka.testing import step_by_step_logits
+from tolka_converters.vocabulary_map import vocabulary_map
 from tolka_speech._silero_reader import SileroReader
 from tolka_speech.silero_vad import _Stream
 

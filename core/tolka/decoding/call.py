@@ -19,7 +19,6 @@ from tolka.decoding.request import Listener, Request
 from tolka.decoding.rules import BANNED, AllowOnly, Editor, LogitsProcessor
 from tolka.decoding.source import SourceText, decoder_input, target_tokens
 from tolka.decoding.stream import EventStream
-from tolka.decoding.vocabulary_map import vocabulary_map
 from tolka.engine import Engine
 from tolka.engine.examples import Example, run_examples
 from tolka.plugin import registry
@@ -85,7 +84,9 @@ class Call:
         """Unlike a method, it does not keep the engine alive for as long as a result."""
         self._static = [] if static_prompt is None else self.vocabulary.to_ids(static_prompt)
         self._shares_prefix = bool(cache_static_prompt)
-        self._vocabulary_map = vocabulary_map(engine.checkpoint) if use_vmap else None
+        self._vocabulary_map = None
+        if use_vmap:
+            self._vocabulary_map = registry().exports["engines.vmap"].get()(engine.checkpoint)
         if not self._outputs.issubset(decoder.outputs):
             raise ValueError(
                 "This model reports no attention over its source, which return_attention, "

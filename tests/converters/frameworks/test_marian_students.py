@@ -11,10 +11,10 @@ import tolka
 from converters.frameworks import made
 from converters.frameworks.made import SOURCES, TARGETS, WORDS
 from converters.frameworks.test_marian import PRE_NORM, SETTINGS, arrays, save
-from tolka.decoding.vocabulary_map import vocabulary_map
 from tolka.engine import read_checkpoint
 from tolka.errors import ModelError
 from tolka_cli.main import cli
+from tolka_converters.vocabulary_map import vocabulary_map
 
 STUDENT = {"transformer-decoder-autoreg": "rnn", "dec-cell": "ssru"}
 TOKENS = ["</s>", "<unk>", *WORDS]

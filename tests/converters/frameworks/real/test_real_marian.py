@@ -9,8 +9,8 @@ import pytest
 
 import tolka
 from converters.frameworks.real.corpus import WORDS, check_sums, flags, sentences, write_corpus
-from tolka.decoding.vocabulary_map import vocabulary_map
 from tolka.engine import read_checkpoint
+from tolka_converters.vocabulary_map import vocabulary_map
 
 pymarian = pytest.importorskip("pymarian")
 
