@@ -40,7 +40,7 @@ struct tolka_session {
   scratch per_thread; /* A part of `thread_bytes` for each thread. */
   size_t thread_bytes;
   row_copies copies;
-  /* A session for each thread to run a band in, with no pool and no caches. */
+  /* A session for each thread to run a band in, with no pool, and this one's caches. */
   tolka_session *band_sessions;
   kv_cache *caches;
   int32_t cache_count;
