@@ -176,7 +176,7 @@ def test_a_load_from_the_cache_checks_no_matrix_again(tmp_path, monkeypatch):
     load(folder)
     assert len(hashed) == 21
     load(folder)
-    assert len(hashed) == 22  # The final norm's gains are read, to look for outliers.
+    assert len(hashed) == 21
 
 
 def test_a_changed_side_file_is_reported(caplog):
