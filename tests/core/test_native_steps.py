@@ -97,9 +97,18 @@ def test_random_requests_and_arrivals(load, in_python, handed_back, monkeypatch,
     plain, draw = in_python(name), random.Random(f"{name}{megabytes}")
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", str(megabytes))
     model = load(name)
-    if megabytes < 100:  # Whether a loan finds no room would otherwise depend on the arrivals.
+    if megabytes < 100:
         loan, most = native_steps.NativeSteps._loan, itertools.cycle([9, 30, 0])
         monkeypatch.setattr(native_steps.NativeSteps, "_loan", lambda *a: min(loan(*a), next(most)))
+    # Which searches reach native code depends on their arrivals, except for one that runs alone.
+    for length in (5, 80):
+        found, expected = (
+            outcome(start(each, words(9, 0), length, beam_size=1, end_token=[]))
+            for each in (model, plain)
+        )
+        assert found == expected
+    assert any(handed_back)
+    assert megabytes == 100 or not all(handed_back)
     for _ in range(7):
         calls = []
         for _ in range(draw.randint(1, 8)):
@@ -114,8 +123,6 @@ def test_random_requests_and_arrivals(load, in_python, handed_back, monkeypatch,
             pending.append(start(model, text, **options))
             time.sleep(draw.choice([0, 0, 0.002]))
         assert list(map(outcome, pending)) == expected
-    assert any(handed_back)
-    assert megabytes == 100 or not all(handed_back)
 
 
 @pytest.mark.parametrize(
