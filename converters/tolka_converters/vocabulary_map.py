@@ -12,7 +12,7 @@ from tolka.checkpoint import Checkpoint
 from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 
-FILE_NAME = "vmap.txt"
+MAP_FILE = "vmap.txt"
 
 
 class VocabularyMap:
@@ -43,6 +43,6 @@ _maps: WeakKeyDictionary[ModelFiles, VocabularyMap] = WeakKeyDictionary()
 def vocabulary_map(checkpoint: Checkpoint) -> VocabularyMap | None:
     """The model's own, if it has one. It is read once."""
     files = checkpoint.files
-    if files not in _maps and files.has(FILE_NAME):
-        _maps[files] = VocabularyMap(files.read_lines(FILE_NAME), checkpoint.vocabulary)
+    if files not in _maps and files.has(MAP_FILE):
+        _maps[files] = VocabularyMap(files.read_lines(MAP_FILE), checkpoint.vocabulary)
     return _maps.get(files)

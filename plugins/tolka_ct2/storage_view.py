@@ -225,5 +225,4 @@ def _check_layout(interface: dict[str, Any], is_bfloat16: bool = False) -> None:
 def _bfloat16_bits(values: NDArray[Any]) -> NDArray[np.uint16]:
     from tolka_converters.quantization.rounding import bfloat16_bits
 
-    # Rounding could carry another NaN's bits into infinity or the sign.
-    return bfloat16_bits(np.where(np.isnan(values), np.nan, values).astype(np.float32))
+    return bfloat16_bits(values)

@@ -9,7 +9,7 @@ import pytest
 
 import tolka
 from core.texts import words
-from tolka.decoding import SearchOptions, make_search
+from tolka.decoding import SearchOptions, make_search, rules
 from tolka.decoding.request import Request
 from tolka.engine import Runner
 from tolka.errors import NumericalError
@@ -206,6 +206,20 @@ def test_drafts_are_those_of_python(load, in_python, handed_back, fed, draft):
     assert rows[0] == rows[1]
     assert set(rows[0]) >= {2, 6}
     assert handed_back == [True] * 9
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [rules.RepetitionPenalty(9), rules.NoRepeatNgram(1), rules.CountPenalty(9, 0)],
+    ids=lambda rule: type(rule).__name__,
+)
+def test_a_rule_holds_when_it_is_not_from_the_options(load, in_python, rule):
+    options = SearchOptions(frozenset(), 30, logit_bias=FEW_WORDS)
+    found, expected = (
+        model.engine.submit([make_search([9], options, rules=[rule])], [0])[0].result()
+        for model in (load("llama"), in_python("llama"))
+    )
+    assert found == expected
 
 
 def test_a_token_without_logits_is_no_draft(load, in_python, handed_back):

@@ -201,7 +201,7 @@ class NativeSession(Session):
     def rehearse(self, threads: int) -> Any:
         """Start a `tolka_rehearsal` and return it, or None if the library has none. 0 ends it."""
         self.lifetime.check()
-        if (rehearse := self.library.rehearse()) is None:
+        if (rehearse := self.library.optional("tolka_rehearse")) is None:
             return None
         totals = ffi.new("tolka_rehearsal *", [threads]) if threads else ffi.NULL
         self.library.check(rehearse(self.handle, totals))

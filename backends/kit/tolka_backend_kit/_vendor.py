@@ -18,6 +18,7 @@ from tolka.plugin import registry
 from tolka.program import Matrix, Program, ops
 from tolka_backend_kit import contest
 from tolka_backend_kit._native import NativeBackend
+from tolka_backend_kit.abi import file_facts
 from tolka_backend_kit.vendor_library import VendorLibrary
 
 __all__ = ["VendorBackend", "VendorLibrary"]
@@ -107,7 +108,7 @@ class VendorBackend(Backend):
     def offer(self) -> Offer | None:
         executor = self._executor
         facts = [
-            *(contest.file_facts(path) for path in (self._path, executor.library_path)),
+            *(file_facts(path) for path in (self._path, executor.library_path)),
             _version(self.distribution),
             executor.probe().instruction_set,
             *(os.environ.get(name) for name in self.settings),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,40 +54,43 @@ def require_version(found: int, own: int) -> None:
         )
 
 
+def file_facts(path: Path) -> str:
+    """They change with the file. A library that the system finds by its name has only that."""
+    with suppress(OSError):
+        status = path.stat()
+        return f"{path} {status.st_size} {status.st_mtime_ns}"
+    return str(path)
+
+
 class Library:
     def __init__(self, path: Path) -> None:
         try:
-            status = path.stat()
-            self.fingerprint = f"{path} {status.st_size} {status.st_mtime_ns}"
+            self.fingerprint = file_facts(path)
             self._handle = ffi.dlopen(str(path))
             self.table = self._handle.tolka_backend_table()
         except (OSError, AttributeError) as error:
             raise BackendUnavailableError(f"its library does not load: {error}") from None
         require_version(self.table.abi_version, self._handle.TOLKA_ABI_VERSION)
 
+    def optional(self, name: str) -> Any:
+        """A function that the library need not export, or None."""
+        try:
+            return getattr(self._handle, name)
+        except ffi.error:
+            return None
+
     def extension(self, member: str) -> Any:
         """A function of the library's `tolka_extension`, or None if it is too old to have it."""
-        try:
-            table = self._handle.tolka_extension_table()
-        except ffi.error:  # It has no such symbol.
+        if (find := self.optional("tolka_extension_table")) is None:
             return None
+        table = find()
         end = ffi.offsetof("tolka_extension", member) + ffi.sizeof("void *")
         return (table.size >= end and getattr(table, member)) or None
 
     def searches(self) -> Any:
         """Its `tolka_searches`, or None if it has none of this version."""
-        try:
-            table = self._handle.tolka_search_functions()
-        except ffi.error:
-            return None
-        return table if table.version == self._handle.TOLKA_SEARCH_VERSION else None
-
-    def rehearse(self) -> Any:
-        """Its `tolka_rehearse`, or None."""
-        try:
-            return self._handle.tolka_rehearse
-        except ffi.error:
-            return None
+        find = self.optional("tolka_search_functions")
+        return find() if find and find().version == self._handle.TOLKA_SEARCH_VERSION else None
 
     def check(self, status: int) -> None:
         if status:

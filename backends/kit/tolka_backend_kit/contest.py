@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -64,13 +63,6 @@ def _feed_forward_layers() -> Program:
         x = builder.linear(x, constant("random", values.reshape(width, -1)))
     builder.output("y", x)
     return builder.build()
-
-
-def file_facts(path: Path) -> str:
-    with suppress(OSError):
-        status = path.stat()
-        return f"{path} {status.st_size} {status.st_mtime_ns}"
-    return str(path)
 
 
 def machine() -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeGuard
 
-from tolka.decoding import Hypothesis, Rule, rules
+from tolka.decoding import Hypothesis, rules
 from tolka.decoding.beam import BeamSearch
 from tolka.decoding.greedy import GreedySearch
 from tolka.decoding.speculative import SpeculativeSearch
@@ -12,7 +12,9 @@ from tolka.engine import Task
 
 NativeSearch = GreedySearch | BeamSearch
 _INT32_MAX = 2**31 - 1
-_OF_OPTIONS = rules.CountPenalty, rules.MinLength, rules.RepetitionPenalty, rules.NoRepeatNgram
+_BANS = rules.BanTokens, rules.AllowOnly
+FIXED_RULES = (*_BANS, rules.LogitBias, rules.SuppressSequences)
+"""In a native search, they make the same edits whatever the tokens so far."""
 _FIELDS = "search_fields"
 """A rule that the library implements has this: the members of `tolka_search` that describe it."""
 
@@ -25,16 +27,12 @@ def is_native(search: Task) -> TypeGuard[NativeSearch]:
     # A listener hears of tokens late, and ending one of several would change the others' draws.
     if search.outputs or (search._on_token and search.width > 1):
         return False
-    if search._samples and isinstance(search, BeamSearch):
+    options = search._options
+    if options.logits_processors or (search._samples and isinstance(search, BeamSearch)):
         return False
-    return all(type(r) in _OF_OPTIONS or is_fixed(r) or hasattr(r, _FIELDS) for r in search._rules)
-
-
-def is_fixed(rule: Rule) -> bool:
-    """Whether it makes the same edits whatever the tokens so far."""
-    if type(rule) is rules.SuppressSequences:
-        return not rule._context_lengths
-    return type(rule) in (rules.BanTokens, rules.AllowOnly, rules.LogitBias)
+    if max(map(len, options.suppress_sequences), default=0) > 1:
+        return False
+    return all(type(rule) in _BANS or hasattr(rule, _FIELDS) for rule in search._callers_rules)
 
 
 def settings_of(search: NativeSearch) -> dict[str, Any]:
@@ -61,7 +59,7 @@ def settings_of(search: NativeSearch) -> dict[str, Any]:
         settings["samples"], settings["top_k"] = True, options.sampling_topk
         settings["top_p"] = options.sampling_topp
         settings["temperature"] = options.sampling_temperature
-    for rule in search._rules:
+    for rule in search._callers_rules:
         settings.update(getattr(rule, _FIELDS, ()))
     return settings
 

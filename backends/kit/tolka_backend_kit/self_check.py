@@ -27,7 +27,7 @@ import xxhash
 from tolka import __version__
 from tolka.cache_folder import cache_folder
 from tolka.errors import BackendUnavailableError
-from tolka_backend_kit.contest import file_facts
+from tolka_backend_kit.abi import file_facts
 from tolka_backend_kit.gpu_library import GpuLibrary
 
 _log = logging.getLogger("tolka")

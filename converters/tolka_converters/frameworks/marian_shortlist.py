@@ -17,8 +17,8 @@ from tolka.files import ModelFiles
 from tolka.vocabulary import Vocabulary
 from tolka_converters.frameworks.marian_files import decoder_settings, named, recorded, unzipped
 from tolka_converters.joined_files import JoinedFiles
+from tolka_converters.vocabulary_map import MAP_FILE
 
-_MAP_FILE = "vmap.txt"
 _MAGIC = struct.pack("<Q", 0xF11A48D5013417F5)
 _HEADER = struct.Struct("<16x4Q")
 """After the magic number and a checksum: `first`, `best`, and how many offsets and ids follow."""
@@ -44,13 +44,13 @@ class FilesWithShortlist(JoinedFiles):
 
     @cached_property
     def _with_map(self) -> ModelFiles:
-        if self._files.has(_MAP_FILE):
+        if self._files.has(MAP_FILE):
             return self._files
         made = _read_shortlist(self._files, self._model, *self._vocabularies)
-        return self._files.with_contents({_MAP_FILE: made}) if made else self._files
+        return self._files.with_contents({MAP_FILE: made}) if made else self._files
 
     def _holder(self, name: str) -> ModelFiles:
-        return self._with_map if name == _MAP_FILE else self._files
+        return self._with_map if name == MAP_FILE else self._files
 
     def names(self) -> list[str]:
         return self._files.names()

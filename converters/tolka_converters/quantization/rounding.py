@@ -56,7 +56,8 @@ def check_range(weight: Weight, values: Floats, encoding: Encoding) -> None:
 
 def bfloat16_bits(values: Floats) -> NDArray[np.uint16]:
     """Rounded to the nearest, and ties to even."""
-    bits = np.asarray(values, order="C").view(np.uint32)
+    # Rounding could carry any other NaN's bits into infinity or the sign.
+    bits = np.asarray(np.where(np.isnan(values), np.nan, values), np.float32, "C").view(np.uint32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 

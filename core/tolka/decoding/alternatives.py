@@ -12,7 +12,7 @@ from tolka.decoding.beam import BeamSearch
 from tolka.decoding.greedy import GreedySearch
 from tolka.decoding.hypothesis import Hypothesis
 from tolka.decoding.options import MAX_WIDTH, SearchOptions
-from tolka.decoding.rules import BANNED, BanTokens, Rule
+from tolka.decoding.rules import BANNED, BanTokens
 from tolka.decoding.search import Search, TokenEvent
 from tolka.engine import Answer, Query
 
@@ -40,8 +40,6 @@ class Alternatives(Search):
         options: SearchOptions,
         count: int,
         min_probability: float = 0,
-        *,
-        rules: Sequence[Rule] = (),
         **arguments: Any,
     ) -> None:
         options = replace(options, num_hypotheses=1, speculative_tokens=0)
@@ -50,11 +48,10 @@ class Alternatives(Search):
         self._rules = [
             *options._rules_after([*prompt, *self._forced]),
             BanTokens(options.end_tokens),
-            *rules,
+            *self._callers_rules,
         ]
         self._count = count
         self._min_probability = min_probability
-        self._callers_rules = rules
         self._heads: list[Hypothesis] = []
         self._tails: dict[int, Search] = {}
         """The search that continues each head, unless the head is complete."""

@@ -59,7 +59,8 @@ class Search(Task):
         if self._forced and options._edits_own_tokens:
             self.scheduling = Scheduling(named_tokens=self._forced)
         self.source = source
-        self._rules = [*options._rules_after(prompt), *rules]
+        self._callers_rules = tuple(rules)
+        self._rules = [*options._rules_after(prompt), *self._callers_rules]
         self.outputs = {*outputs, "attention"} if options.coverage_penalty else set(outputs)
         self._on_token = on_token
         self.watched_logits: NDArray[np.float32] | None = None

@@ -134,8 +134,7 @@ static void multiply_tile(const linear_job *job, int32_t task, int thread) {
   const kernel_table *kernels = job->session->kernels;
   int64_t row = task / job->column_tasks * (int64_t)job->block_rows;
   int64_t part = task % job->column_tasks;
-  int32_t first = (int32_t)(job->panels * part / job->column_tasks);
-  int32_t panels = (int32_t)(job->panels * (part + 1) / job->column_tasks) - first;
+  int32_t first = first_panel(job, part), panels = first_panel(job, part + 1) - first;
   int32_t column = first * kernels->panel_width, padded = panels * kernels->panel_width;
   int32_t columns = (int32_t)least(padded, job->output.width - column);
   packed_rows rows = block_at(job, row);

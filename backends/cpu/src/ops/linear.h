@@ -23,9 +23,14 @@ typedef struct {
   atomic_bool *vendor_failed;
 } linear_job;
 
-/* The first column of a tile that is not a vendor's, or the end of the last. */
+/* Of a tile that is not a vendor's. */
+static inline int32_t first_panel(const linear_job *job, int64_t column_task) {
+  return (int32_t)(job->panels * column_task / job->column_tasks);
+}
+
+/* Its first column, or the end of the last tile. */
 static inline int32_t tile_start(const linear_job *job, int64_t column_task) {
-  int64_t panel = job->panels * column_task / job->column_tasks;
+  int64_t panel = first_panel(job, column_task);
   return (int32_t)least(panel * job->session->kernels->panel_width, job->output.width);
 }
 
