@@ -19,10 +19,14 @@ import numpy as np
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# The usual types come first: they match at once, while an abstract one takes a call.
+_LISTS, _TEXTS = (list, np.ndarray, Sequence), (str, bytes)
+_INTEGERS, _NUMBERS = (int, Integral), (float, int, Real)
+
 
 def is_list(value: object) -> bool:
     """Any sequence but text, whose characters would pass for tokens."""
-    return isinstance(value, Sequence | np.ndarray) and not isinstance(value, str | bytes)
+    return isinstance(value, _LISTS) and not isinstance(value, _TEXTS)
 
 
 def is_list_of(kind: type, value: Any) -> bool:
@@ -37,7 +41,7 @@ class Expected(NamedTuple):
 
 
 def _is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and int(value) >= 0
+    return isinstance(value, _INTEGERS) and int(value) >= 0
 
 
 def _is_batch(value: Any, *, allows_none: bool = False) -> bool:
@@ -57,7 +61,7 @@ Prefixes = Annotated[
 
 _PLAIN: dict[object, Expected] = {
     int: Expected("an integer that is not negative", _is_count),
-    float: Expected("a number", lambda value: isinstance(value, Real)),
+    float: Expected("a number", lambda value: isinstance(value, _NUMBERS)),
     bool: Expected("True or False", lambda value: isinstance(value, Integral | np.bool_ | None)),
     str: Expected("a string", lambda value: isinstance(value, str)),
     Callable: Expected("a function", callable),
@@ -70,7 +74,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     It knows `int`, `float`, `bool`, `str` and `Callable`, each with or without `None`. Arguments
     of other types are left to the function.
     """
-    names = list(inspect.signature(function).parameters)
+    defaults = {name: p.default for name, p in inspect.signature(function).parameters.items()}
     expectation = cache(lambda name: _expectation(inspect.unwrap(function), name))
 
     def check(name: str, value: Any) -> Any:
@@ -78,8 +82,11 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def check_and_call(*positional: P.args, **named: P.kwargs) -> T:
-        leading: Any = [*map(check, names, positional), *positional[len(names) :]]
-        return function(*leading, **{name: check(name, value) for name, value in named.items()})
+        leading: Any = [*map(check, defaults, positional), *positional[len(defaults) :]]
+        for name, value in named.items():
+            if name not in defaults or value is not defaults[name]:
+                named[name] = check(name, value)
+        return function(*leading, **named)
 
     return check_and_call
 

@@ -27,12 +27,13 @@ class Pacer:
 
     def begin(self, running: Collection[SequenceGroup]) -> None:
         self._started = perf_counter()
-        if self._owed > 0 and self._shared_seconds > LEAST_GAIN * self._light_seconds:
+        is_owed = self._owed > 0 and self._shared_seconds > LEAST_GAIN * self._light_seconds
+        if is_owed and len({group.caller for group in running}) > 1:
             widths: Counter[Hashable] = Counter()
             for group in running:
                 widths[group.caller] += group.task.width
-            most = max(widths.values(), default=0) / LIGHT
-            if min(widths.values(), default=1) <= most:
+            most = max(widths.values()) / LIGHT
+            if min(widths.values()) <= most:
                 self.resting.update(group for group in running if widths[group.caller] > most)
 
     def end(self, has_run: bool) -> None:

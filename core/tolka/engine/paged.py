@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from array import array
-from collections import deque
 from collections.abc import Sequence
+from functools import cache
+from itertools import filterfalse
 
 from tolka.engine.state import SLOT_BYTES, PagePool
 from tolka.program import PAGE_SLOTS, Cache
 
 NUMBER_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "int16": 2}
+_PAGE = PAGE_SLOTS * SLOT_BYTES
+"""The bytes that a page's slots take in a table."""
 
 
 def page_bytes(cache: Cache, encoding: str) -> int:
     return NUMBER_BYTES[encoding] * PAGE_SLOTS * cache.stored_width(encoding)
+
+
+@cache
+def _slots_of(page: int) -> bytes:
+    return array("i", range(page * PAGE_SLOTS, (page + 1) * PAGE_SLOTS)).tobytes()
 
 
 class PagedState:
@@ -26,12 +34,13 @@ class PagedState:
     def __init__(self, pool: PagePool, window: int = 0) -> None:
         self.tables = [b""]
         self.length = 0
-        self.pages: deque[int] = deque()
+        self.pages: list[int] = []
         self._pool = pool
         self._window = window
-        self._lengths: deque[int] = deque()
+        self._lengths: list[int] = []
         """For each page, `length` as it was after the last write there."""
-        self._spare = range(0)
+        self._spare = b""
+        """The last page's unused slots."""
         self._newly_lent = 0
 
     @property
@@ -53,44 +62,43 @@ class PagedState:
         self.tables = [t + slots[i * size : (i + 1) * size] for i, t in enumerate(self.tables)]
 
     def can_lend(self, slots: int) -> bool:
-        return slots <= len(self._spare) + self._pool.available * PAGE_SLOTS
+        return slots * SLOT_BYTES <= len(self._spare) + self._pool.available * _PAGE
 
     def lend(self, steps: int, width: int) -> bytes:
         self.length += steps
-        reused = self._dead_slots()[: steps * width] if width > 1 else array("i")
-        self._newly_lent = steps * width - len(reused)
-        return reused.tobytes() + self._take(self._newly_lent)
+        reused = self._dead_slots()[: steps * width * SLOT_BYTES] if width > 1 else b""
+        self._newly_lent = steps * width - len(reused) // SLOT_BYTES
+        return reused + self._take(self._newly_lent)
 
-    def _dead_slots(self) -> array[int]:
+    def _dead_slots(self) -> bytes:
         """Those of hypotheses that were dropped. A window's pages must stay in order of age."""
-        if self._window or len(self.tables[0]) < PAGE_SLOTS * SLOT_BYTES:
-            return array("i")
-        kept = {*array("i", b"".join(self.tables)), *self._spare}
-        starts = [page * PAGE_SLOTS for page in self.pages if not self._pool.is_shared(page)]
-        return array("i", [n for at in starts for n in range(at, at + PAGE_SLOTS) if n not in kept])
+        if self._window or len(self.pages) * _PAGE < len(self.tables[0]) + _PAGE:
+            return b""
+        kept = set(array("i", b"".join([*self.tables, self._spare])))
+        own = b"".join(map(_slots_of, filterfalse(self._pool.is_shared, self.pages)))
+        return array("i", filterfalse(kept.__contains__, array("i", own))).tobytes()
 
     def take_back(self, tables: list[bytes], length: int, unused: int) -> None:
         self.tables, self.length = tables, length
-        pages, spare = divmod(min(unused, self._newly_lent) + len(self._spare), PAGE_SLOTS)
-        for _ in range(pages):
-            self._lengths.pop()
-            self._pool.release(self.pages.pop())
-        end = (self.pages[-1] + 1) * PAGE_SLOTS
-        self._spare = range(end - spare, end)
+        pages, spare = divmod(min(unused, self._newly_lent) * SLOT_BYTES + len(self._spare), _PAGE)
+        self._drop_pages(slice(len(self.pages) - pages, None))
+        self._spare = _slots_of(self.pages[-1])[_PAGE - spare :]
 
     def _take(self, count: int) -> bytes:
-        slots = array("i")
-        while count:
-            if not self._spare:
-                page = self._pool.allocate()
-                self.pages.append(page)
-                self._lengths.append(0)
-                self._spare = range(page * PAGE_SLOTS, (page + 1) * PAGE_SLOTS)
-            taken, self._spare = self._spare[:count], self._spare[count:]
+        size, parts = count * SLOT_BYTES, [self._spare]
+        if self._spare and count:
             self._lengths[-1] = self.length
-            slots.extend(taken)
-            count -= len(taken)
-        return slots.tobytes()
+        for _ in range(len(self._spare), size, _PAGE):
+            self.pages.append(page := self._pool.allocate())
+            self._lengths.append(self.length)
+            parts.append(_slots_of(page))
+        slots = b"".join(parts)
+        self._spare = slots[size:]
+        return slots[:size]
+
+    def _drop_pages(self, part: slice) -> None:
+        self._pool.release(reversed(self.pages[part]))
+        del self.pages[part], self._lengths[part]
 
     def fork(self, parents: Sequence[int]) -> None:
         self.tables = list(map(self.tables.__getitem__, parents))
@@ -100,9 +108,10 @@ class PagedState:
             return
         count = self._window - 1 + revocable
         self.tables = [table[max(0, len(table) - count * SLOT_BYTES) :] for table in self.tables]
-        while len(self.pages) > 1 and self._lengths[0] <= self.length - count:
-            self._lengths.popleft()
-            self._pool.release(self.pages.popleft())
+        old = 0
+        while old < len(self.pages) - 1 and self._lengths[old] <= self.length - count:
+            old += 1
+        self._drop_pages(slice(old))
 
     def truncate(self, length: int) -> None:
         """A lone hypothesis uses the slots again."""
@@ -112,24 +121,21 @@ class PagedState:
             return
         # A table's slots are in the order of their writing, so all after its last one are dead.
         [last] = array("i", self.tables[0][-SLOT_BYTES:]) or [-1]
-        page = last // PAGE_SLOTS
+        page, place = divmod(last, PAGE_SLOTS)
         while self.pages and self.pages[-1] != page:
-            self._lengths.pop()
-            self._pool.release(self.pages.pop())
-            self._spare = range(0)
+            self._drop_pages(slice(-1, None))
+            self._spare = b""
         if self.pages and not self._pool.is_shared(page):
-            self._spare = range(last + 1, (page + 1) * PAGE_SLOTS)
+            self._spare = _slots_of(page)[(place + 1) * SLOT_BYTES :]
 
     def snapshot(self) -> PagedState:
         copy = PagedState(self._pool, self._window)
         copy.tables, copy.length = list(self.tables), self.length
         copy.pages, copy._lengths = self.pages.copy(), self._lengths.copy()
-        for page in self.pages:
-            self._pool.retain(page)
+        self._pool.retain(self.pages)
         return copy
 
     def release(self) -> None:
-        while self.pages:
-            self._pool.release(self.pages.pop())
-        self._lengths.clear()
-        self.tables, self.length, self._spare = [b""], 0, range(0)
+        self._pool.release(reversed(self.pages))
+        self.pages, self._lengths = [], []
+        self.tables, self.length, self._spare = [b""], 0, b""

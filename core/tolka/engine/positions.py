@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left
 
 from tolka.program import Program, ops
 
@@ -16,16 +17,16 @@ class Positions:
 
     def __init__(self, decoder: Program | None) -> None:
         steps, inputs = (decoder.ops, decoder.inputs) if decoder else ((), {})
-        self._thresholds = {
-            step.long_above for step in steps if isinstance(step, ops.Sinusoid) and step.lengths
-        }
-        self.recomputed_at = set() if "lengths_so_far" in inputs else self._thresholds
+        self._thresholds = sorted(
+            {step.long_above for step in steps if isinstance(step, ops.Sinusoid) and step.lengths}
+        )
+        self.recomputed_at = [] if "lengths_so_far" in inputs else self._thresholds
         self.limit = ("positions" in inputs and inputs["positions"].limit) or sys.maxsize
 
     def scaling(self, length: int) -> int:
         """Which rotary scaling is in force. Sequences with the same one encode positions alike."""
-        return sum(length > threshold for threshold in self._thresholds)
+        return bisect_left(self._thresholds, length)
 
     def room_after(self, length: int) -> int:
         """By how much a sequence can grow within its scaling and the position table."""
-        return min([self.limit, *(t for t in self._thresholds if t >= length)]) - length
+        return min([self.limit, *self._thresholds[self.scaling(length) :]]) - length

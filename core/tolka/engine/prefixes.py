@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tolka._environment import cache_bytes
 from tolka.engine.state import SequenceState
@@ -28,18 +28,19 @@ class _Prefix:
         scaling: int,
         states: Mapping[Cache, SequenceState],
         static: bool,
+        size: int,
     ) -> None:
         self.head = _head(tokens, scaling)
-        self.tokens = np.array(tokens, np.int32)
-        self.states = _snapshots(states)
+        self.tokens = array("i", tokens)
+        self.states = states
         self.is_static = static
-        self.size = 0
-        """In bytes."""
+        self.size = size
+        """The bytes that count towards the limit."""
         self.shortest = max([SHORTEST, *(state.shortest for state in states.values())])
 
-    def usable_length(self, tokens: NDArray[np.int32]) -> int:
+    def usable_length(self, tokens: array[int]) -> int:
         length = min(len(tokens), len(self.tokens))
-        differences = np.flatnonzero(tokens[:length] != self.tokens[:length])
+        differences = np.flatnonzero(np.not_equal(tokens[:length], self.tokens[:length]))
         length = int(differences[0]) if len(differences) else length
         return length if length >= self.shortest else 0
 
@@ -65,12 +66,14 @@ class PrefixCache:
         self._limit = limit
         self._page_bytes = page_bytes
         self._prefixes: list[_Prefix] = []
+        self._size = 0
+        """Shared pages count several times in it."""
 
     def share(self, tokens: Sequence[int], scaling: int) -> tuple[int, dict[Cache, SequenceState]]:
         """How many leading tokens have a state here, and a snapshot of just those."""
         head, length, best = _head(tokens, scaling), 0, None
         if candidates := [prefix for prefix in self._prefixes if prefix.head == head]:
-            wanted = np.array(tokens, np.int32)
+            wanted = array("i", tokens)
             lengths = {prefix: prefix.usable_length(wanted) for prefix in candidates}
             best = max(candidates, key=lengths.__getitem__)
             length = lengths[best]
@@ -78,10 +81,13 @@ class PrefixCache:
             self._trim(spare_newest=False)
             return 0, {}
         self._touch(best)
-        states = _snapshots(best.states)
+        states = snapshots(best.states)
         for state in states.values():
             state.truncate(length)
         return length, states
+
+    def wants(self, length: int, static: bool) -> bool:
+        return length >= SHORTEST and (static or self._limit > 0)
 
     def keep(
         self,
@@ -90,16 +96,17 @@ class PrefixCache:
         states: Mapping[Cache, SequenceState],
         static: bool,
     ) -> None:
-        if len(tokens) < SHORTEST or not (self._limit or static):
-            return
-        new = _Prefix(tokens, scaling, states, static)
-        new.size = sum(len(s.pages) * self._page_bytes[cache] for cache, s in states.items())
+        """For as many tokens as it `wants`. The `states` become its own."""
+        size = sum([len(s.pages) * self._page_bytes[cache] for cache, s in states.items()])
+        new = _Prefix(tokens, scaling, states, static, 0 if static else size)
         related = [old for old in self._prefixes if old.head == new.head]
         self._prefixes.append(new)
-        if equal := next((old for old in related if old.covers(new)), None):
-            self._drop(new)
-            self._touch(equal)
-            return
+        self._size += new.size
+        for old in related:
+            if old.covers(new):
+                self._drop(new)
+                self._touch(old)
+                return
         for old in filter(new.covers, related):
             self._drop(old)
         if len(self._prefixes) > CAPACITY:
@@ -113,9 +120,9 @@ class PrefixCache:
         return True
 
     def _trim(self, spare_newest: bool) -> None:
-        counted = [prefix for prefix in reversed(self._prefixes) if not prefix.is_static]
-        if sum([prefix.size for prefix in counted]) <= self._limit:
+        if self._size <= self._limit:
             return
+        counted = [prefix for prefix in reversed(self._prefixes) if not prefix.is_static]
         # Prefixes share pages, so each is charged only for those that no newer one holds.
         seen: dict[Cache, set[int]] = {cache: set() for cache in counted[0].states}
         room = self._limit + (counted[0].size if spare_newest else 0)
@@ -135,6 +142,7 @@ class PrefixCache:
 
     def _drop(self, prefix: _Prefix) -> None:
         self._prefixes.remove(prefix)
+        self._size -= prefix.size
         for state in prefix.states.values():
             state.release()
 
@@ -143,5 +151,5 @@ def _head(tokens: Sequence[int], scaling: int) -> tuple[int, ...]:
     return (scaling, *tokens[:SHORTEST])
 
 
-def _snapshots(states: Mapping[Cache, SequenceState]) -> dict[Cache, SequenceState]:
+def snapshots(states: Mapping[Cache, SequenceState]) -> dict[Cache, SequenceState]:
     return {cache: state.snapshot() for cache, state in states.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from itertools import chain
 
 from tolka.engine.state import PagePool
 
@@ -66,8 +67,8 @@ class RecurrentState:
         for slots in self._slots:
             while len(slots) > 1 + revocable:
                 self._retired.append(slots.pop(0))
-        while self._retired:
-            self._pool.release(self._retired.pop())
+        self._pool.release(reversed(self._retired))
+        self._retired = []
 
     def fork(self, parents: Sequence[int]) -> None:
         self._hold([self._slots[parent] for parent in parents])
@@ -90,9 +91,5 @@ class RecurrentState:
 
     def _hold(self, wanted: Sequence[Sequence[int]]) -> None:
         earlier, self._slots = self._slots, [list(slots) for slots in wanted]
-        for slots in self._slots:
-            for slot in slots:
-                self._pool.retain(slot)
-        for slots in earlier:
-            for slot in slots:
-                self._pool.release(slot)
+        self._pool.retain(chain(*self._slots))
+        self._pool.release(chain(*earlier))

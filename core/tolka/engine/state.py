@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Protocol, Self
 
 SLOT_BYTES = 4
@@ -70,7 +70,7 @@ class PagePool:
 
     @property
     def available(self) -> int:
-        return self._limit - self.in_use
+        return self._limit - len(self._references) + len(self._free)
 
     def allocate(self) -> int:
         if self._free:
@@ -90,10 +90,12 @@ class PagePool:
     def is_shared(self, page: int) -> bool:
         return self._references[page] > 1
 
-    def retain(self, page: int) -> None:
-        self._references[page] += 1
+    def retain(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self._references[page] += 1
 
-    def release(self, page: int) -> None:
-        self._references[page] -= 1
-        if self._references[page] == 0:
-            self._free.append(page)
+    def release(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self._references[page] -= 1
+            if not self._references[page]:
+                self._free.append(page)
