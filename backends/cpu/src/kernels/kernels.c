@@ -55,6 +55,7 @@ const kernel_table KERNELS = {
     .mix_rounded = mix_rounded,
 #endif
     .top = top,
+    .list_from = list_from,
     .sum_exp = sum_exp,
     .short_sum = SHORT_SUM,
     .lanes = LANES,

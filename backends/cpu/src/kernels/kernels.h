@@ -16,6 +16,7 @@ enum {
   RUN = 4 * QUAD,    /* And without VNNI, so many columns at a time. See gemm_int8_runs.inc. */
   INT4_GROUP_BYTES = TOLKA_INT4_GROUP / 2 + 2 * 2, /* With its scale and offset. */
   LISTED_TILE = 4,
+  MOST_SORTED = 256,
   KEY_TILE = 2 * MAX_LANES,
   KEY_CHUNK = 512
 };
@@ -26,6 +27,15 @@ enum { INT8_OFFSET = 0 };
 #else
 enum { INT8_OFFSET = 128 };
 #endif
+
+/* Floats are in the order of these integers. Flipping again gives a float's bits back. */
+static inline int32_t flip_negative(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+static inline int32_t ordered_bits(float x) {
+  int32_t bits;
+  memcpy(&bits, &x, sizeof bits);
+  return flip_negative(bits);
+}
 
 /* Not for int4. */
 static inline int item_bytes(tolka_encoding encoding) {
@@ -182,8 +192,10 @@ typedef struct {
   /* In integers, for at most KEY_CHUNK int16 values. NULL where that is no faster. */
   void (*mix_rounded)(tile output, tile weights, int32_t rows, entries values, void *work);
 
-  /* The `k` largest, in order, with the lower index first among equals. */
+  /* The `k` largest, in order, with the lower index first among equals. Up to MOST_SORTED. */
   void (*top)(int32_t *indices, float *values, int32_t k, const float *x, int32_t count);
+  /* The indices of those that reach `threshold`, and how many they are. */
+  int32_t (*list_from)(int32_t *indices, const float *x, int32_t count, float threshold);
   /* The sum of `exp((x - shift) * scale)`. The terms go to `output`, unless it is NULL. As many
    * floats at `next`, if that is given, are fetched meanwhile. */
   float (*sum_exp)(float *output, const float *x, int32_t count, float shift, float scale,

@@ -1,23 +1,87 @@
 /* Passes over a row of logits. */
 
-/* Put a candidate in its place among the first `last + 1`, over the one at `last`. */
-INLINE void insert(int32_t *indices, float *values, int32_t last, int32_t index, float value) {
-  for (; last > 0 && value > values[last - 1]; last--) {
-    values[last] = values[last - 1];
-    indices[last] = indices[last - 1];
+/* Only the block with the largest value is searched for its place. */
+static int32_t find_best(const float *x, int32_t count) {
+  enum { BLOCK = 4 * BUNDLE_LANES };
+  int32_t best = 0, whole = count / BUNDLE_LANES * BUNDLE_LANES;
+  float peak = x[0];
+  for (int32_t start = 0; start < whole; start += BLOCK) {
+    floats peaks = bundle_peak(x + start);
+    for (int32_t i = start + BUNDLE_LANES; i < least(whole, start + BLOCK); i += BUNDLE_LANES)
+      peaks = larger(peaks, bundle_peak(x + i));
+    float own = largest_lane(peaks);
+    if (own > peak) peak = own, best = start;
   }
-  values[last] = value;
-  indices[last] = index;
+  for (int32_t i = whole; i < count; i++)
+    if (x[i] > peak) peak = x[i], best = i;
+  floats countdown = to_floats(LANES - (ints){EACH_LANE(INDEX, 0)});
+  for (; best < whole; best += LANES) {
+    floats found = where(load(x + best) >= peak, countdown, splat(0));
+    if (any_greater(found, splat(0))) return best + LANES - (int32_t)largest_lane(found);
+  }
+  return (int32_t)least(best, count - 1); /* A NaN equals nothing. */
+}
+
+static int32_t list_from(int32_t *indices, const float *x, int32_t count, float threshold) {
+  int32_t found = 0;
+  for (int32_t start = 0; start < count; start += BUNDLE_LANES) {
+    if (start + BUNDLE_LANES <= count && largest_lane(bundle_peak(x + start)) < threshold) continue;
+    for (int32_t i = start; i < least(count, start + BUNDLE_LANES); i++) {
+      indices[found] = i;
+      found += x[i] >= threshold;
+    }
+  }
+  return found;
+}
+
+enum { MOST_CANDIDATES = 2 * MOST_SORTED + 2 * BUNDLE_LANES };
+
+/* The `k` best candidates in order, where the earlier of two equal ones is the better. Each one's
+ * rank is a count, so no branch depends on the values. */
+static void sort_best(int32_t *best, int32_t k, const int32_t *candidates, int32_t count,
+                      const float *x) {
+  /* As integers, NaN has a place in the order too. */
+  int32_t keys[MOST_CANDIDATES + LANES], sorted[MOST_CANDIDATES];
+  for (int32_t i = 0; i < count; i++) keys[i] = ordered_bits(x[candidates[i]] + 0.0f);
+  store(keys + count, splat(0));
+  for (int32_t start = 0; start < count; start += LANES) {
+    ints own = (ints)load(keys + start), ranks = splat_int(start);
+    int32_t end = (int32_t)least(count, start + LANES);
+    for (int32_t i = 0; i < start; i++) ranks += own > keys[i];
+    for (int32_t i = start; i < end; i++)
+      ranks -= (own < keys[i]) | ((own == keys[i]) & ~lanes_below(i - start + 1));
+    for (int32_t i = end; i < count; i++) ranks -= own < keys[i];
+    for (int32_t i = start; i < end; i++) sorted[ranks[i - start]] = candidates[i];
+  }
+  memcpy(best, sorted, k * sizeof *best);
+}
+
+/* Whatever beats the `k` best so far is listed, and a full list is cut back to `k`. */
+static void find_several(int32_t *indices, int32_t k, const float *x, int32_t count) {
+  int32_t candidates[MOST_CANDIDATES], found = k;
+  for (int32_t i = 0; i < k; i++) candidates[i] = i;
+  float threshold = -INFINITY;
+  for (int32_t start = k; start < count; start += BUNDLE_LANES) {
+    if (start + BUNDLE_LANES <= count && !any_greater(bundle_peak(x + start), splat(threshold)))
+      continue;
+    for (int32_t i = start; i < least(count, start + BUNDLE_LANES); i++) {
+      candidates[found] = i;
+      found += x[i] > threshold;
+    }
+    if (found < 2 * k + LANES) continue;
+    sort_best(candidates, k, candidates, found, x);
+    found = k;
+    threshold = x[candidates[k - 1]];
+  }
+  sort_best(indices, k, candidates, found, x);
 }
 
 static void top(int32_t *indices, float *values, int32_t k, const float *x, int32_t count) {
-  for (int32_t i = 0; i < k; i++) insert(indices, values, i, i, x[i]);
-  for (int32_t start = k; start < count; start += BUNDLE_LANES) {
-    if (start + BUNDLE_LANES <= count && !any_greater(bundle_peak(x + start), splat(values[k - 1])))
-      continue;
-    for (int32_t i = start; i < count && i < start + BUNDLE_LANES; i++)
-      if (x[i] > values[k - 1]) insert(indices, values, k - 1, i, x[i]);
-  }
+  if (k == 1)
+    *indices = find_best(x, count);
+  else
+    find_several(indices, k, x, count);
+  for (int32_t i = 0; i < k; i++) values[i] = x[indices[i]];
 }
 
 /* Long sums are made of short ones, so that small terms are not lost against a large total. */

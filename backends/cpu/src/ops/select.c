@@ -6,7 +6,6 @@
 #include "head.h"
 
 enum { TOP_K, TOP_P, TEMPERATURE, UNIFORM, SAMPLING_FIELDS };
-enum { MOST_SORTED = 256 }; /* The largest top-k that is found by insertion. */
 
 typedef struct {
   tolka_session *session;
@@ -92,14 +91,11 @@ static const float *edited_row(const select_job *job, int64_t row, float *copy) 
   return copy;
 }
 
-/* Floats in the order of these integers, and back. */
-static int32_t flip_negative(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
-
 /* The largest threshold from which the weights still sum to `wanted`. Bisecting the floats takes
  * 32 passes, which is quicker than sorting. */
 static float threshold_for(const kernel_table *kernels, const float *weights, const float *logits,
                            int32_t size, float wanted) {
-  int64_t low = flip_negative((int32_t)0xff800000), high = 0x7f800000;
+  int64_t low = ordered_bits(-INFINITY), high = ordered_bits(INFINITY);
   float threshold = -INFINITY;
   while (high - low > 1) {
     int64_t middle = low + (high - low) / 2;
@@ -126,22 +122,21 @@ static int compare_ranks(const void *first, const void *second) {
   return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit) : a->id - b->id;
 }
 
-/* As `top`, whose insertions grow with the square of `k`. `found` has room for `size`. */
+/* As `top`, for any `k`. `found` has room for `size`. */
 static void rank_best(const kernel_table *kernels, int32_t *ids, float *values, int32_t k,
                       const float *logits, int32_t size, ranked_token *found) {
-  int32_t count = 0;
-  if (k > MOST_SORTED) {
-    float last = threshold_for(kernels, NULL, logits, size, (float)k);
-    for (int32_t i = 0; i < size; i++)
-      if (logits[i] > last) found[count++] = (ranked_token){logits[i], i};
-    qsort(found, count, sizeof *found, compare_ranks);
-    for (int32_t i = 0; count < k && i < size; i++)
-      if (logits[i] == last) found[count++] = (ranked_token){logits[i], i};
-  }
-  if (count < k) /* Also if too many are NaN. */
+  if (k <= MOST_SORTED) {
     kernels->top(ids, values, k, logits, size);
-  else
-    for (int32_t i = 0; i < k; i++) ids[i] = found[i].id, values[i] = found[i].logit;
+    return;
+  }
+  int32_t count = 0;
+  float last = threshold_for(kernels, NULL, logits, size, (float)k);
+  for (int32_t i = 0; i < size; i++)
+    if (logits[i] > last) found[count++] = (ranked_token){logits[i], i};
+  qsort(found, count, sizeof *found, compare_ranks);
+  for (int32_t i = 0; count < k && i < size; i++)
+    if (!(logits[i] > last || logits[i] < last)) found[count++] = (ranked_token){logits[i], i};
+  for (int32_t i = 0; i < k; i++) ids[i] = found[i].id, values[i] = found[i].logit;
 }
 
 /* The tokens that may still be drawn, in the order of their ids. */
@@ -149,15 +144,6 @@ typedef struct {
   int32_t *ids, count;
   float *logits, *weights;
 } shortlist;
-
-static void keep_from(shortlist *kept, const float *logits, int32_t size, float threshold) {
-  kept->count = 0;
-  for (int32_t i = 0; i < size; i++)
-    if (logits[i] >= threshold) {
-      kept->ids[kept->count] = i;
-      kept->logits[kept->count++] = logits[i];
-    }
-}
 
 /* One or two passes over the row rule out most tokens, and the rest sees only a short list. */
 static int32_t draw(const kernel_table *kernels, const float *logits, int32_t size, int32_t best,
@@ -177,7 +163,8 @@ static int32_t draw(const kernel_table *kernels, const float *logits, int32_t si
     total = kernels->sum_exp(NULL, logits, size, peak, scale, NULL);
     threshold = peak + logf((1 - settings[TOP_P]) / (2 * (float)size)) / scale;
   }
-  keep_from(&kept, logits, size, threshold);
+  kept.count = kernels->list_from(kept.ids, logits, size, threshold);
+  for (int32_t i = 0; i < kept.count; i++) kept.logits[i] = logits[kept.ids[i]];
   kernels->sum_exp(kept.weights, kept.logits, kept.count, peak, scale, NULL);
   if (settings[TOP_P] < 1) {
     if (has_top_k) total = kernels->sum_from(kept.weights, kept.logits, kept.count, threshold);
