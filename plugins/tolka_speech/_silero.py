@@ -146,10 +146,14 @@ def _read_onnx(files: ModelFiles, name: str) -> dict[str, Weight]:
         graph = onnx.load_from_string(files.read(name)).graph
     except DecodeError:
         raise files.damaged(name, "it is not an ONNX model") from None
-    if graph.node and not graph.initializer:
-        raise ModelError(f"'{name}' holds models for two rates. Take silero_vad_16k_op15.onnx.")
+    # A damaged name comes as bytes.
+    weights = [t for t in graph.initializer if str(t.name).startswith("model.")]
+    if graph.node and not weights:
+        raise ModelError(
+            f"'{name}' is an export of Silero VAD that Tolka does not read. Take "
+            "silero_vad_16k_op15.onnx or silero_vad_16k.safetensors."
+        )
     try:
-        weights = [t for t in graph.initializer if t.name.startswith("model.")]
         # onnx would read those from the working directory.
         if any(t.data_location == t.EXTERNAL for t in weights):
             raise files.damaged(name, "its weights lie in another file")

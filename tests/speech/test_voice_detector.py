@@ -5,7 +5,7 @@ import struct
 import ctranslate2
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import tolka
 import tolka.converters
@@ -49,6 +49,30 @@ def test_each_format_matches_ctranslate2(published, tmp_path):
         np.testing.assert_allclose(model(samples), expected, 0, 1e-4)
     reference = tolka.models.SileroVAD(ours, backend="numpy")
     np.testing.assert_allclose(reference.predict(samples), expected, 0, 1e-4)
+
+
+def test_the_onnx_file_gives_the_same(published, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    names = {
+        "stft_conv.weight": "stft.forward_basis_buffer",
+        "final_conv": "decoder.decoder.2",
+        "lstm_cell": "decoder.rnn",
+        **{f"conv{n + 1}": f"encoder.{n}.reparam_conv" for n in range(4)},
+    }
+
+    def exported(prefix):
+        graph = onnx.GraphProto(node=[onnx.NodeProto(op_type="Conv")])
+        for name, values in load_file(published).items():
+            [renamed] = [name.replace(old, names[old]) for old in names if name.startswith(old)]
+            graph.initializer.append(onnx.numpy_helper.from_array(values, prefix + renamed))
+        onnx.save(onnx.ModelProto(graph=graph), path := tmp_path / f"silero-{prefix}.onnx")
+        return tolka.models.SileroVAD(path)
+
+    samples = speak(SENTENCES[0])
+    expected = tolka.models.SileroVAD(published).predict(samples)
+    np.testing.assert_array_equal(exported("model.").predict(samples), expected)
+    with pytest.raises(ModelError, match="Take silero_vad_16k_op15"):
+        exported("")
 
 
 def test_streams_keep_their_own_state_however_they_are_fed(published):
