@@ -51,9 +51,9 @@ void destroy_session(tolka_session *session) {
   pool_destroy(session->pool);
   free_scratch(session);
   for (int i = 0; i < session->real_threads; i++) free_scratch(&session->band_sessions[i]);
-  for (int32_t i = 0; i < session->cache_count; i++) free(session->caches[i].pages);
+  for (int32_t i = 0; i < session->cache_count; i++) free(session->caches[i].slabs);
   free(session->caches);
-  heap_free(&session->pages);
+  heap_free(&session->slabs);
   free(session);
 }
 
@@ -66,11 +66,11 @@ tolka_status rehearse_session(tolka_session *session, tolka_rehearsal *totals) {
   return TOLKA_OK;
 }
 
-static tolka_status reserve_pages(tolka_session *session, int32_t number, int32_t width,
-                                  tolka_encoding encoding, int32_t pages, int32_t page_slots) {
+static tolka_status reserve_slots(tolka_session *session, int32_t number, int32_t width,
+                                  tolka_encoding encoding, int64_t slots, int32_t slab_slots) {
   REQUIRE(encoding == TOLKA_FLOAT32 || encoding == TOLKA_INT16, "A cache holds float32 or int16");
-  REQUIRE(number > 0 && number <= MAX_CACHES && width > 0 && pages <= INT32_MAX / TOLKA_PAGE_SLOTS,
-          "Cache %d cannot have %d pages of width %d", number, pages, width);
+  REQUIRE(number > 0 && number <= MAX_CACHES && width > 0 && slots <= INT32_MAX,
+          "Cache %d cannot have %lld slots of width %d", number, (long long)slots, width);
   if (number > session->cache_count) {
     kv_cache *caches = realloc(session->caches, number * sizeof *caches);
     if (!caches) return out_of_memory(number * sizeof *caches);
@@ -78,35 +78,38 @@ static tolka_status reserve_pages(tolka_session *session, int32_t number, int32_
     while (session->cache_count < number) caches[session->cache_count++] = (kv_cache){0};
   }
   kv_cache *cache = &session->caches[number - 1];
-  REQUIRE(!cache->page_count || (cache->width == width && cache->encoding == encoding &&
-                                 cache->page_slots == page_slots),
+  REQUIRE(!cache->slot_count || (cache->width == width && cache->encoding == encoding &&
+                                 cache->slab_slots == slab_slots),
           "A cache cannot change its slots");
-  cache->page_slots = page_slots;
+  cache->slab_slots = slab_slots;
   cache->encoding = encoding;
   cache->width = width;
-  if (pages > cache->capacity) {
-    size_t bytes = 2 * (size_t)pages * sizeof *cache->pages;
-    char **table = realloc(cache->pages, bytes);
+  int64_t slabs = divide_up(slots, slab_slots);
+  if (slabs > cache->capacity) {
+    size_t bytes = 2 * slabs * sizeof *cache->slabs;
+    char **table = realloc(cache->slabs, bytes);
     if (!table) return out_of_memory(bytes);
-    cache->pages = table;
-    cache->capacity = 2 * pages;
+    cache->slabs = table;
+    cache->capacity = 2 * slabs;
   }
-  for (; cache->page_count < pages; cache->page_count++) {
-    void *page;
-    size_t bytes = (size_t)width * page_slots * item_bytes(encoding);
-    TRY(heap_allocate(&session->pages, bytes, &page));
-    cache->pages[cache->page_count] = page;
+  for (int64_t i = divide_up(cache->slot_count, slab_slots); i < slabs; i++) {
+    void *slab;
+    TRY(heap_allocate(&session->slabs, (size_t)width * slab_slots * item_bytes(encoding), &slab));
+    cache->slabs[i] = slab;
+    cache->slot_count = (int32_t)least(slots, (i + 1) * slab_slots);
   }
+  cache->slot_count = (int32_t)most(cache->slot_count, slots);
   return TOLKA_OK;
 }
 
 tolka_status reserve_cache(tolka_session *session, int32_t number, int32_t width,
                            tolka_encoding encoding, int32_t pages) {
-  return reserve_pages(session, number, width, encoding, pages, TOLKA_PAGE_SLOTS);
+  return reserve_slots(session, number, width, encoding, (int64_t)pages * TOLKA_PAGE_SLOTS,
+                       SLAB_SLOTS);
 }
 
 tolka_status reserve_states(tolka_session *session, int32_t number, int32_t width, int32_t slots) {
-  return reserve_pages(session, number, width, TOLKA_FLOAT32, slots, 1);
+  return reserve_slots(session, number, width, TOLKA_FLOAT32, slots, 1);
 }
 
 tolka_status reserve_per_thread(tolka_session *session, size_t bytes) {

@@ -14,9 +14,14 @@ struct tolka_model {
 };
 
 /* ops/cache.h has the layout of a page of keys and values. A recurrent page is one slot. */
+/* Keys and values lie in slabs of several pages, so that a head's entries form long runs, which
+ * the processor's own prefetcher follows. Each recurrent state has a slab to itself. */
+enum { SLAB_SLOTS = 8 * TOLKA_PAGE_SLOTS };
+
 typedef struct {
-  char **pages;
-  int32_t page_count, capacity, width, page_slots;
+  char **slabs;
+  int64_t capacity;
+  int32_t slot_count, width, slab_slots;
   tolka_encoding encoding;
 } kv_cache;
 
@@ -44,7 +49,7 @@ struct tolka_session {
   tolka_session *band_sessions;
   kv_cache *caches;
   int32_t cache_count;
-  heap pages;
+  heap slabs;
 };
 
 tolka_status create_model(int32_t device_index, tolka_model **model);

@@ -97,7 +97,7 @@ class PagedState:
         return slots[:size]
 
     def _drop_pages(self, part: slice) -> None:
-        self._pool.release(reversed(self.pages[part]))
+        self._pool.release(self.pages[part])
         del self.pages[part], self._lengths[part]
 
     def fork(self, parents: Sequence[int]) -> None:
@@ -136,6 +136,6 @@ class PagedState:
         return copy
 
     def release(self) -> None:
-        self._pool.release(reversed(self.pages))
+        self._pool.release(self.pages)
         self.pages, self._lengths = [], []
         self.tables, self.length, self._spare = [b""], 0, b""

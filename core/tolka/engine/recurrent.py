@@ -67,7 +67,7 @@ class RecurrentState:
         for slots in self._slots:
             while len(slots) > 1 + revocable:
                 self._retired.append(slots.pop(0))
-        self._pool.release(reversed(self._retired))
+        self._pool.release(self._retired)
         self._retired = []
 
     def fork(self, parents: Sequence[int]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from heapq import heappop, heappush
 from typing import Protocol, Self
 
 SLOT_BYTES = 4
@@ -73,8 +74,9 @@ class PagePool:
         return self._limit - len(self._references) + len(self._free)
 
     def allocate(self) -> int:
+        """The lowest free page, so that a sequence's pages tend to be neighbours."""
         if self._free:
-            page = self._free.pop()
+            page = heappop(self._free)
             self._references[page] = 1
             return page
         page = len(self._references)
@@ -98,4 +100,4 @@ class PagePool:
         for page in pages:
             self._references[page] -= 1
             if not self._references[page]:
-                self._free.append(page)
+                heappush(self._free, page)

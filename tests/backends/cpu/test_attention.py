@@ -13,7 +13,7 @@ WIDTH = 24
 TOLERANCE = {"float32": 2e-5, "int8_float32": 2e-3}
 
 
-def attend(backend, compute_type, kind, data, pieces, threads=2, **settings):
+def attend(backend, compute_type, kind, data, pieces, threads=2, slots=None, **settings):
     """One sequence, fed in `pieces` of rows. Two query heads share one key head."""
     builder = Builder()
     x = builder.input("x", width=4 * WIDTH, dtype="float32")
@@ -28,8 +28,9 @@ def attend(backend, compute_type, kind, data, pieces, threads=2, **settings):
     program = builder.build()
     model = choose_backend("cpu", backend).backend.load([program], LoadOptions(compute_type))
     session = model.open_session(threads)
+    slots = np.arange(len(data)) if slots is None else slots
     if kind == "cache":
-        session.reserve(cache, len(data) // PAGE_SLOTS + 1)
+        session.reserve(cache, slots.max() // PAGE_SLOTS + 1)
     runner, results, end = Runner({"main": program}, session), [], 0
     for count in pieces:
         end += count
@@ -38,7 +39,7 @@ def attend(backend, compute_type, kind, data, pieces, threads=2, **settings):
             "offsets": [0, count],
             "cache.row_offsets": [0, count],
             "cache.slot_offsets": [0, end],
-            "cache.slots": np.arange(end),
+            "cache.slots": slots[:end],
         }
         results.append(runner.run("main", inputs, ["y"])["y"].copy())
     return np.concatenate(results)
@@ -113,3 +114,18 @@ def test_rounding_does_not_hide_a_value_that_is_not_finite(column, bad):
     data[550, column] = bad
     result = attend("cpu", "int8_float32", "cache", data, [600], causal=True)
     assert not np.isfinite(result[550, :WIDTH]).any()
+
+
+@pytest.mark.parametrize("compute_type", TOLERANCE)
+def test_where_entries_lie_changes_no_bit(compute_type):
+    data, draw, pieces = random_rows(600), np.random.default_rng(2), [590, 7, 1, 1, 1]
+    expected, in_order = (
+        attend("cpu", compute_type, "cache", data, pieces, causal=True),
+        np.r_[:600],
+    )
+    swapped = in_order.copy()
+    swapped[[20, 21]] = 21, 20
+    runs = np.split(in_order, np.sort(draw.choice(600, 12)))
+    for slots in (in_order + 5, swapped, np.concatenate(runs[::-1]), draw.permutation(600)):
+        result = attend("cpu", compute_type, "cache", data, pieces, slots=slots, causal=True)
+        np.testing.assert_array_equal(result, expected)

@@ -4,6 +4,9 @@
 enum {
   /* As many values as stay in the first-level cache while all rows pass over them. */
   MIX_KEYS = 64,
+  /* Prefetches run so far ahead. One tile of rows takes only that many values at a time, since a
+   * longer burst of prefetches would stall its arithmetic. */
+  FETCHED_KEYS = 32,
   MIX_SUMS = LANES == 16 ? 24 : 12,
   /* Rounded values, times the sum of a row's rounded weights, stay within 32 bits. */
   LARGEST_VALUE = 8191,
@@ -91,9 +94,11 @@ INLINE void mix_rows(const int rows, const entry_form form, tile output, tile we
 static void mix(tile output, tile weights, int32_t rows, entries values) {
   for (int32_t row = 0; row < rows; row++)
     memset(at(output, row, 0).data, 0, values.width * sizeof(float));
-  for (int32_t key = 0; key < values.count; key += MIX_KEYS) {
-    int32_t keys = (int32_t)least(MIX_KEYS, values.count - key);
-    prefetch_rows(values, key, keys);
+  prefetch_rows(values, 0, FETCHED_KEYS);
+  int32_t step = rows > ATTENTION_ROWS || values.are_fetched ? MIX_KEYS : FETCHED_KEYS;
+  for (int32_t key = 0; key < values.count; key += step) {
+    int32_t keys = (int32_t)least(step, values.count - key);
+    prefetch_rows(values, key + FETCHED_KEYS, keys);
     for (int32_t row = 0; row < rows; row += ATTENTION_ROWS) {
       tile to = at(output, row, 0), from = at(weights, row, key);
       if (values.encoding == TOLKA_FLOAT32) {
@@ -144,7 +149,7 @@ INLINE float round_weights(float *output, const float *weights, entries values) 
 
 static void mix_rounded(tile output, tile weights, int32_t rows, entries values, void *work) {
   int32_t width = (int32_t)round_up(values.width, 2 * LANES), terms = (values.count + 1) / 2;
-  prefetch_rows(values, 0, 2 * MIX_KEYS);
+  prefetch_rows(values, 0, FETCHED_KEYS);
   tile sums = {work, width};
   tile rounded = {at(sums, rows, 0).data, padded_floats(round_up(terms, LANES))};
   float *scales = at(rounded, rows, 0).data;
@@ -154,9 +159,10 @@ static void mix_rounded(tile output, tile weights, int32_t rows, entries values,
   /* The last pair's second weight is then zero. */
   if (values.count % 2) values.rows[values.count] = values.rows[0];
 
-  for (int32_t term = 0; term < terms; term += MIX_KEYS) {
-    int32_t count = (int32_t)least(MIX_KEYS, terms - term);
-    if (term) prefetch_rows(values, 2 * term, 2 * count);
+  int32_t step = rows > ATTENTION_ROWS || values.are_fetched ? MIX_KEYS : FETCHED_KEYS / 2;
+  for (int32_t term = 0; term < terms; term += step) {
+    int32_t count = (int32_t)least(step, terms - term);
+    prefetch_rows(values, 2 * term + FETCHED_KEYS, 2 * count);
     for (int32_t row = 0; row < rows; row += ATTENTION_ROWS)
       WITH_CONSTANT_ROWS(rows - row, ATTENTION_ROWS, mix_rows, AS_PAIRS, at(sums, row, 0),
                          at(rounded, row, term), values.rows + 2 * term, count, width)

@@ -39,7 +39,7 @@ static tolka_status open_keys(attention_job *job, const tolka_step *step) {
     REQUIRE_SHAPES(job->keys.rows == rows && same_shape(job->values, job->keys));
   }
   REQUIRE_SHAPES(job->key_heads > 0 && (!op->memory.store || job->memory.heads == job->key_heads));
-  REQUIRE_SHAPES(!job->memory.pages || !job->cache.pages ||
+  REQUIRE_SHAPES(!job->memory.slabs || !job->cache.slabs ||
                  job->memory.encoding == job->cache.encoding);
   return TOLKA_OK;
 }

@@ -12,13 +12,13 @@ tolka_status open_cache(const tolka_session *session, const tolka_step *step,
   int64_t scales = store.encoding == TOLKA_INT16 ? 2 * sizeof(float) / sizeof(int16_t) : 0;
   int64_t offset = layer->offset + scales * layer->earlier_heads;
   int64_t head_numbers = 2 * (int64_t)layer->head_width + scales;
-  REQUIRE_SHAPES(!store.page_count || (store.page_slots == TOLKA_PAGE_SLOTS &&
+  REQUIRE_SHAPES(!store.slot_count || (store.slab_slots == SLAB_SLOTS &&
                                        layer->heads <= (store.width - offset) / head_numbers));
   TRY(check_offsets(row_offsets, rows));
   TRY(check_offsets(slot_offsets, slots.rows));
-  TRY(check_indices(slots, 0, (int64_t)store.page_count * TOLKA_PAGE_SLOTS));
+  TRY(check_indices(slots, 0, store.slot_count));
   int64_t bytes = item_bytes(store.encoding);
-  *cache = (cache_view){.pages = store.pages,
+  *cache = (cache_view){.slabs = store.slabs,
                         .row_offsets = row_offsets.ints,
                         .slot_offsets = slot_offsets.ints,
                         .slots = slots.ints,
@@ -26,9 +26,9 @@ tolka_status open_cache(const tolka_session *session, const tolka_step *step,
                         .heads = layer->heads,
                         .head_width = layer->head_width,
                         .encoding = store.encoding,
-                        .offset = bytes * offset * TOLKA_PAGE_SLOTS,
+                        .offset = bytes * offset * SLAB_SLOTS,
                         .entry_bytes = bytes * layer->head_width,
-                        .head_bytes = bytes * head_numbers * TOLKA_PAGE_SLOTS};
+                        .head_bytes = bytes * head_numbers * SLAB_SLOTS};
   return TOLKA_OK;
 }
 
@@ -41,23 +41,50 @@ int32_t sequence_of(const cache_view *cache, int64_t row) {
   return low;
 }
 
+enum { RUN_SLOTS = CACHE_LINE / sizeof(float) };
+
+/* Whether these slots follow one another in one slab. */
+static inline bool is_run(const int32_t *slots) {
+  int32_t differences = slots[0] / SLAB_SLOTS - slots[RUN_SLOTS - 1] / SLAB_SLOTS;
+  for (int32_t i = 0; i < RUN_SLOTS; i++) differences |= (slots[i] - i) ^ slots[0];
+  return !differences;
+}
+
+static inline void list_run(const int count, const entry_list *to, int32_t at, entry_place first,
+                            int64_t entry_bytes) {
+  for (int i = 0; i < count; i++) to->keys.rows[at + i] = first.key + i * entry_bytes;
+  for (int i = 0; i < count; i++) to->values.rows[at + i] = first.value + i * entry_bytes;
+  if (!first.key_scale) return;
+  memcpy(to->keys.scales + at, first.key_scale, count * sizeof(float));
+  memcpy(to->values.scales + at, first.value_scale, count * sizeof(float));
+  __builtin_prefetch((const char *)first.key_scale + to->keys.next_head);
+  __builtin_prefetch((const char *)first.value_scale + to->keys.next_head);
+}
+
 void list_entries(const cache_view *layer, int32_t sequence, int32_t head, int32_t first,
                   int32_t end, entry_list *list) {
   /* Copies, which the stores below cannot change. */
   const cache_view cache = *layer;
   const entry_list to = *list;
-  const int32_t *slots = cache.slots + cache.slot_offsets[sequence];
-  for (int32_t entry = first, i = to.keys.count; entry < end; entry++, i++) {
-    entry_place found = locate_entry(&cache, slots[entry], head);
-    to.keys.rows[i] = found.key;
-    to.values.rows[i] = found.value;
-    if (!found.key_scale) continue;
-    to.keys.scales[i] = *found.key_scale;
-    to.values.scales[i] = *found.value_scale;
-    __builtin_prefetch((const char *)found.key_scale + to.keys.next_head);
-    __builtin_prefetch((const char *)found.value_scale + to.keys.next_head);
+  const int32_t *slots = cache.slots + cache.slot_offsets[sequence] + first;
+  int32_t count = end - first;
+  /* The second loop would wait for each line of scales in turn. */
+  if (cache.encoding == TOLKA_INT16 && !to.keys.are_fetched)
+    for (int32_t i = 0; i < count; i += RUN_SLOTS) {
+      entry_place found = locate_entry(&cache, slots[i], head);
+      __builtin_prefetch(found.key_scale);
+      __builtin_prefetch(found.value_scale);
+    }
+  for (int32_t start = 0, at = to.keys.count; start < count; start += RUN_SLOTS) {
+    int32_t stop = (int32_t)least(count, start + RUN_SLOTS);
+    if (stop - start == RUN_SLOTS && is_run(slots + start))
+      list_run(RUN_SLOTS, &to, at + start, locate_entry(&cache, slots[start], head),
+               cache.entry_bytes);
+    else
+      for (int32_t i = start; i < stop; i++)
+        list_run(1, &to, at + i, locate_entry(&cache, slots[i], head), cache.entry_bytes);
   }
-  list->values.count = list->keys.count += end - first;
+  list->values.count = list->keys.count += count;
 }
 
 void prefetch_entries(const cache_view *cache, int32_t sequence, int32_t head, int32_t first,

@@ -5,11 +5,11 @@
 #include "ops.h"
 
 typedef struct {
-  char *const *pages;
+  char *const *slabs;
   const int32_t *row_offsets, *slot_offsets, *slots;
   int32_t sequences, heads, head_width;
   tolka_encoding encoding;
-  int64_t offset, entry_bytes, head_bytes; /* In a page. The offset is in bytes too. */
+  int64_t offset, entry_bytes, head_bytes; /* In a slab. The offset is in bytes too. */
 } cache_view;
 
 /* `rows` is how many rows the tables must cover. */
@@ -23,20 +23,20 @@ static inline int32_t entry_count(const cache_view *cache, int32_t sequence) {
 /* The sequence that a row belongs to. */
 int32_t sequence_of(const cache_view *cache, int64_t row);
 
-/* In a page, a head has its slots' keys, then their values, and for int16 their scales likewise. */
+/* In a slab, a head has its slots' keys, then their values, and for int16 their scales likewise. */
 typedef struct {
   char *key, *value;
   float *key_scale, *value_scale;
 } entry_place;
 
 static inline entry_place locate_entry(const cache_view *cache, uint32_t slot, int64_t head) {
-  char *start = cache->pages[slot / TOLKA_PAGE_SLOTS] + cache->offset + head * cache->head_bytes;
-  int64_t index = slot % TOLKA_PAGE_SLOTS, all = TOLKA_PAGE_SLOTS * cache->entry_bytes;
+  char *start = cache->slabs[slot / SLAB_SLOTS] + cache->offset + head * cache->head_bytes;
+  int64_t index = slot % SLAB_SLOTS, all = SLAB_SLOTS * cache->entry_bytes;
   entry_place place = {.key = start + index * cache->entry_bytes};
   place.value = place.key + all;
   if (cache->encoding == TOLKA_INT16) {
     place.key_scale = (float *)(start + 2 * all) + index;
-    place.value_scale = place.key_scale + TOLKA_PAGE_SLOTS;
+    place.value_scale = place.key_scale + SLAB_SLOTS;
   }
   return place;
 }

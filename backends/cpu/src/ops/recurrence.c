@@ -4,7 +4,7 @@
 enum { FLOATS_WORTH_THREADS = 1 << 14 };
 
 typedef struct {
-  char *const *pages;
+  char *const *slabs;
   const int32_t *row_offsets, *slot_offsets, *slots;
   int64_t offset, part_width;
   int32_t parts;
@@ -20,11 +20,11 @@ static void run_part(const void *argument, int32_t task, int thread) {
   const int32_t *slot = all->slots + all->slot_offsets[sequence];
   const int32_t *last = all->slots + all->slot_offsets[sequence + 1] - 1;
   for (int32_t row = all->row_offsets[sequence]; slot < last; slot++) {
-    float *state = (float *)all->pages[slot[1]] + offset;
+    float *state = (float *)all->slabs[slot[1]] + offset;
     if (slot[0] < 0)
       memset(state, 0, bytes);
     else if (slot[0] != slot[1])
-      memcpy(state, (float *)all->pages[slot[0]] + offset, bytes);
+      memcpy(state, (float *)all->slabs[slot[0]] + offset, bytes);
     int32_t end = all->row_offsets[sequence + 1] - (int32_t)(last - slot - 1);
     all->advance(all->job, state, part, row, end - row, thread);
     row = end;
@@ -51,10 +51,10 @@ tolka_status run_recurrence(tolka_session *session, const custom_call *call, int
   if (!sequences) return TOLKA_OK;
   REQUIRE(layer->store > 0 && layer->store <= session->cache_count, "No state has been reserved");
   const kv_cache *cache = &session->caches[layer->store - 1];
-  TRY(check_indices(slots, -1, cache->page_count));
-  REQUIRE_SHAPES(cache->page_slots == 1 && layer->head_width <= cache->width - layer->offset &&
+  TRY(check_indices(slots, -1, cache->slot_count));
+  REQUIRE_SHAPES(cache->slab_slots == 1 && layer->head_width <= cache->width - layer->offset &&
                  sequences <= INT32_MAX / parts);
-  recurrence_job all = {cache->pages, rows.ints, slot_offsets.ints, slots.ints, layer->offset,
+  recurrence_job all = {cache->slabs, rows.ints, slot_offsets.ints, slots.ints, layer->offset,
                         part_width,   parts,     advance,           job};
   for (int32_t i = 0; i < sequences; i++)
     REQUIRE(fits_rows(&all, i), "A sequence's table of states does not fit its rows");
