@@ -4,9 +4,6 @@
 enum {
   /* As many values as stay in the first-level cache while all rows pass over them. */
   MIX_KEYS = 64,
-  /* Prefetches run so far ahead. One tile of rows takes only that many values at a time, since a
-   * longer burst of prefetches would stall its arithmetic. */
-  FETCHED_KEYS = 32,
   MIX_SUMS = LANES == 16 ? 24 : 12,
   /* Rounded values, times the sum of a row's rounded weights, stay within 32 bits. */
   LARGEST_VALUE = 8191,
@@ -48,6 +45,11 @@ INLINE void mix_tile(const int rows, const int vectors, const entry_form form, i
         sums[i * vectors + j].real = load_some(from, lanes);
     }
   for (int64_t k = 0; k < count; k++) {
+    /* Memory sets the pace for few rows. Here, unlike in a burst, prefetches stall no arithmetic. */
+    if (form == AS_PAIRS && rows < ATTENTION_ROWS)
+      UNROLLED for (int i = 0; i < 2; i++)
+        UNROLLED for (int line = 0; line < vectors * LANES * 2; line += CACHE_LINE)
+          __builtin_prefetch(values[2 * k + i + VALUES_AHEAD] + 2 * column + line);
     if (rows < vectors) {
       floats weight[ATTENTION_ROWS];
       UNROLLED for (int i = 0; i < rows; i++) weight[i] = splat(*at(weights, i, k).data);
@@ -91,14 +93,19 @@ INLINE void mix_rows(const int rows, const entry_form form, tile output, tile we
     mix_tile(rows, 1, form, width - column, output, weights, values, count, column);
 }
 
+/* One tile of rows reads each value once, so it takes few at a time, just behind the prefetches. */
+INLINE bool is_streamed(int32_t rows, entries values) {
+  return rows < ATTENTION_ROWS && !values.are_fetched;
+}
+
 static void mix(tile output, tile weights, int32_t rows, entries values) {
   for (int32_t row = 0; row < rows; row++)
     memset(at(output, row, 0).data, 0, values.width * sizeof(float));
-  prefetch_rows(values, 0, FETCHED_KEYS);
-  int32_t step = rows > ATTENTION_ROWS || values.are_fetched ? MIX_KEYS : FETCHED_KEYS;
+  prefetch_rows(values, 0, 2 * VALUES_AHEAD);
+  int32_t step = is_streamed(rows, values) ? 2 * VALUES_AHEAD : MIX_KEYS;
   for (int32_t key = 0; key < values.count; key += step) {
     int32_t keys = (int32_t)least(step, values.count - key);
-    prefetch_rows(values, key + FETCHED_KEYS, keys);
+    prefetch_rows(values, key + 2 * VALUES_AHEAD, keys);
     for (int32_t row = 0; row < rows; row += ATTENTION_ROWS) {
       tile to = at(output, row, 0), from = at(weights, row, key);
       if (values.encoding == TOLKA_FLOAT32) {
@@ -149,20 +156,21 @@ INLINE float round_weights(float *output, const float *weights, entries values) 
 
 static void mix_rounded(tile output, tile weights, int32_t rows, entries values, void *work) {
   int32_t width = (int32_t)round_up(values.width, 2 * LANES), terms = (values.count + 1) / 2;
-  prefetch_rows(values, 0, FETCHED_KEYS);
+  prefetch_rows(values, 0, VALUES_AHEAD);
   tile sums = {work, width};
   tile rounded = {at(sums, rows, 0).data, padded_floats(round_up(terms, LANES))};
   float *scales = at(rounded, rows, 0).data;
   memset(sums.data, 0, (size_t)rows * width * sizeof(float));
   for (int32_t row = 0; row < rows; row++)
     scales[row] = round_weights(at(rounded, row, 0).data, at(weights, row, 0).data, values);
-  /* The last pair's second weight is then zero. */
-  if (values.count % 2) values.rows[values.count] = values.rows[0];
+  /* For the prefetches, and for the second value of an odd last pair, whose weight is zero. */
+  const char *any = values.rows[0];
+  for (int i = 0; i <= VALUES_AHEAD; i++) values.rows[values.count + i] = any;
 
-  int32_t step = rows > ATTENTION_ROWS || values.are_fetched ? MIX_KEYS : FETCHED_KEYS / 2;
+  int32_t step = is_streamed(rows, values) ? VALUES_AHEAD / 2 : MIX_KEYS;
   for (int32_t term = 0; term < terms; term += step) {
     int32_t count = (int32_t)least(step, terms - term);
-    prefetch_rows(values, 2 * term + FETCHED_KEYS, 2 * count);
+    if (!is_streamed(rows, values)) prefetch_rows(values, 2 * term + VALUES_AHEAD, 2 * count);
     for (int32_t row = 0; row < rows; row += ATTENTION_ROWS)
       WITH_CONSTANT_ROWS(rows - row, ATTENTION_ROWS, mix_rows, AS_PAIRS, at(sums, row, 0),
                          at(rounded, row, term), values.rows + 2 * term, count, width)

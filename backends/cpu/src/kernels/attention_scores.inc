@@ -139,12 +139,13 @@ INLINE ints sum_each(words x[LANES]) {
 /* Few rows do not repay transposing the keys. Integer sums are the same in any order. */
 INLINE void score_untransposed(tile scores, tile queries, int32_t rows, const float *query_scales,
                                entries keys, int32_t width) {
+  int32_t share = (LANES + rows - 1) / rows; /* Of the prefetches, so that they come evenly. */
   for (int32_t key = 0; key < keys.count; key += LANES) {
-    prefetch_rows(keys, key + SCORE_KEYS, LANES);
     floats key_scales = load_some(keys.scales + key, keys.count - key);
     const char *from[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) from[i] = keys.rows[least(key + i, keys.count - 1)];
     for (int32_t row = 0; row < rows; row++) {
+      prefetch_rows(keys, key + SCORE_KEYS + row * share, (int32_t)least(share, LANES - row * share));
       words sums[LANES] = {{0}};
       for (int64_t column = 0; column < width; column += LANES) {
         ints query = (ints)load(at(queries, row, column).data);

@@ -18,7 +18,8 @@ enum {
   LISTED_TILE = 4,
   MOST_SORTED = 256,
   KEY_TILE = 2 * MAX_LANES,
-  KEY_CHUNK = 512
+  KEY_CHUNK = 512,
+  VALUES_AHEAD = 16 /* How far prefetches run ahead of their use. */
 };
 
 /* The zero of packed int8 weights. x86 multiplies unsigned by signed bytes, and Arm two signed. */
@@ -99,7 +100,7 @@ typedef struct {
 /* One head's keys, or its values: float32, or int16 with a scale each. A whole vector can be read
  * at the end of an int16 one. */
 typedef struct {
-  const char **rows; /* With room for one more. */
+  const char **rows; /* With room for 1 + VALUES_AHEAD more. */
   float *scales;
   int32_t count, width;
   tolka_encoding encoding;

@@ -46,15 +46,16 @@ typedef struct {
 } entry_list;
 
 static inline size_t list_bytes(int64_t room) {
-  return 2 * (room + 1) * (sizeof(char *) + sizeof(float));
+  return 2 * (room + 1 + VALUES_AHEAD) * (sizeof(char *) + sizeof(float));
 }
 
 static inline entry_list empty_list(char *memory, int64_t room, int32_t width,
                                     tolka_encoding encoding) {
   const char **rows = (const char **)memory;
-  float *scales = (float *)(rows + 2 * (room + 1));
+  room += 1 + VALUES_AHEAD;
+  float *scales = (float *)(rows + 2 * room);
   return (entry_list){{rows, scales, 0, width, encoding, false, 0},
-                      {rows + room + 1, scales + room + 1, 0, width, encoding, false, 0}};
+                      {rows + room, scales + room, 0, width, encoding, false, 0}};
 }
 
 /* Add a sequence's entries from `first` to `end`, for one head. */
