@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -50,7 +50,7 @@ def create(temporary: Path, target: Path, mode: int = 0o666) -> BinaryIO:
     except OSError as error:
         raise OSError(f"Cannot write '{target}': {error.strerror}") from None
     with suppress(OSError):  # There is no such file yet, or its file system has no modes.
-        shutil.copymode(target, temporary)
+        temporary.chmod(stat.S_IMODE(target.stat().st_mode))
     return file
 
 
