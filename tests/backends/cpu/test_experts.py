@@ -40,3 +40,21 @@ def test_a_row_is_the_same_alone_and_in_a_batch_on_many_threads(compute_type):
     alone = np.concatenate([run(1, [row]) for row in range(ROWS)])
     for threads, count in [(1, ROWS), (3, 0), (3, 7), (40, 1), (40, ROWS)]:
         np.testing.assert_array_equal(run(threads, slice(count)), alone[:count])
+
+
+def test_hundreds_of_active_experts_match_the_reference():
+    random, builder = np.random.default_rng(0), Builder()
+    weights = [
+        tuple(constant(f"{e}.{i}", random.normal(size=(4, 4))) for i in range(3))
+        for e in range(700)
+    ]
+    inputs = {"x": random.normal(size=(2, 4)), "routing": random.normal(size=(2, 700))}
+    inputs["routing"][1].sort()
+    values = [builder.input(k, width=v.shape[1], dtype="float32") for k, v in inputs.items()]
+    settings = {"activation": Activation.SILU, "active": 600, "renormalize": True}
+    builder.output("y", builder.experts(*values, weights, **settings))
+    program, results = builder.build(), []
+    for name in ("cpu", "numpy"):
+        model = choose_backend("cpu", name).backend.load([program], LoadOptions("float32"))
+        results.append(Runner({"main": program}, model.open_session(1)).run("main", inputs, ["y"]))
+    np.testing.assert_allclose(results[0]["y"], results[1]["y"], atol=1e-5)

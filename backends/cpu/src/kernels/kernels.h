@@ -193,7 +193,7 @@ typedef struct {
   /* In integers, for at most KEY_CHUNK int16 values. NULL where that is no faster. */
   void (*mix_rounded)(tile output, tile weights, int32_t rows, entries values, void *work);
 
-  /* The `k` largest, in order, with the lower index first among equals. Up to MOST_SORTED. */
+  /* The `k` largest, in order, with the lower index first among equals. Slow past MOST_SORTED. */
   void (*top)(int32_t *indices, float *values, int32_t k, const float *x, int32_t count);
   /* The indices of those that reach `threshold`, and how many they are. */
   int32_t (*list_from)(int32_t *indices, const float *x, int32_t count, float threshold);

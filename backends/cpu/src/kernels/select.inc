@@ -76,11 +76,23 @@ static void find_several(int32_t *indices, int32_t k, const float *x, int32_t co
   sort_best(indices, k, candidates, found, x);
 }
 
+/* Its time grows with the square of `k`. */
+static void find_many(int32_t *indices, int32_t k, const float *x, int32_t count) {
+  for (int32_t i = 0; i < count; i++) {
+    int32_t to = (int32_t)least(i, k);
+    for (; to && x[i] > x[indices[to - 1]]; to--)
+      if (to < k) indices[to] = indices[to - 1];
+    if (to < k) indices[to] = i;
+  }
+}
+
 static void top(int32_t *indices, float *values, int32_t k, const float *x, int32_t count) {
   if (k == 1)
     *indices = find_best(x, count);
-  else
+  else if (k <= MOST_SORTED)
     find_several(indices, k, x, count);
+  else
+    find_many(indices, k, x, count);
   for (int32_t i = 0; i < k; i++) values[i] = x[indices[i]];
 }
 

@@ -122,7 +122,7 @@ static int compare_ranks(const void *first, const void *second) {
   return a->logit != b->logit ? (a->logit < b->logit) - (a->logit > b->logit) : a->id - b->id;
 }
 
-/* As `top`, for any `k`. `found` has room for `size`. */
+/* As `top`, and quick for any `k`. `found` has room for `size`. */
 static void rank_best(const kernel_table *kernels, int32_t *ids, float *values, int32_t k,
                       const float *logits, int32_t size, ranked_token *found) {
   if (k <= MOST_SORTED) {
