@@ -1,7 +1,7 @@
 """Callers take turns, examples are made as there is room, and cancelling stops a whole call."""
 
 import threading
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import pytest
 
@@ -55,12 +55,16 @@ def test_a_small_call_gets_its_first_token_within_a_few_steps(load, monkeypatch,
     model, steps, first = load("llama", max_queued_batches=0), Steps(monkeypatch), []
     pending = LARGE[large](model)
     assert steps.held.wait(60)
-    small = {"max_length": 2, "callback": lambda _: first.append(steps.count)}
-    [result] = generate(model, [words(30, 99)], max_batch_size=32, **small)
+
+    def note(_):
+        first.append((steps.count, all(each.done() for each in pending)))
+
+    [result] = generate(model, [words(30, 99)], max_batch_size=32, max_length=2, callback=note)
     steps.resume.set()
     result.result()
-    assert first[0] <= 3 + 2
-    assert not all(each.done() for each in pending)
+    count, has_large_ended = first[0]
+    assert count <= 3 + 2
+    assert not has_large_ended
     for each in pending:
         each.cancel()
 
@@ -93,12 +97,16 @@ def test_a_small_call_gets_its_own_steps_if_they_are_faster(
     assert sizes.count(65) in shared
 
 
-def test_a_wide_request_with_a_small_batch_size_is_not_starved(load):
-    model = load("llama")
+def test_a_wide_request_with_a_small_batch_size_is_not_starved(load, monkeypatch):
+    model, steps, cancelled = load("llama"), Steps(monkeypatch), Future()
     pending = LARGE["many lines"](model)
+    assert steps.held.wait(60)
     options = {"max_length": 2, "num_hypotheses": 130, "sampling_topk": 0, "max_batch_size": 4}
-    generate(model, [words(4, 0)], **options)[0].result()
-    assert sum(each.cancel() for each in pending) > 100
+    [wide] = generate(model, [words(4, 0)], **options)
+    wide.add_done_callback(lambda _: cancelled.set_result(sum(each.cancel() for each in pending)))
+    steps.resume.set()
+    wide.result()
+    assert cancelled.result(60) > 100
 
 
 def test_an_iterable_does_not_compete_with_itself(load, fed):

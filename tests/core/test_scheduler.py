@@ -1,5 +1,7 @@
 """Tasks with their own options share steps, and none changes another's result."""
 
+import threading
+
 import pytest
 
 import tolka
@@ -21,10 +23,14 @@ def mixed_calls(model):
             yield model.generate_batch, tokens, options | {"static_prompt": words(20, index % 2)}
 
 
-def alone_and_together(model):
+def alone_and_together(model, *, start_at_once=False):
     calls = [(call, tokens, {**o, "return_scores": True}) for call, tokens, o in mixed_calls(model)]
     alone = [call(tokens, **options)[0] for call, tokens, options in calls]
+    queued = threading.Event()
+    if start_at_once:
+        model.engine.submit([lambda _: queued.wait(60)], [0])
     pending = [call(tokens, **options, asynchronous=True)[0] for call, tokens, options in calls]
+    queued.set()
     return alone, [result.result() for result in pending]
 
 
@@ -45,7 +51,7 @@ def test_a_full_cache_delays_requests_and_changes_no_result(load, monkeypatch, n
         SequenceGroup, "preempt", lambda self: (preempted.append(self), preempt(self))
     )
     monkeypatch.setenv("TOLKA_KV_CACHE_MB", megabytes)
-    assert alone_and_together(load(name)) == (expected, expected)
+    assert alone_and_together(load(name), start_at_once=True) == (expected, expected)
     assert preempted
 
 
