@@ -222,6 +222,13 @@ def test_a_rule_holds_when_it_is_not_from_the_options(load, in_python, rule):
     assert found == expected
 
 
+def test_options_count_as_they_were_when_the_search_was_made(load):
+    processors = [lambda ids, logits: logits.put(7, 1e6)]
+    search = make_search([9], SearchOptions(frozenset(), 10, logits_processors=processors))
+    processors.clear()
+    assert load("llama").engine.submit([search], [0])[0].result()[0].tokens == [7] * 10
+
+
 def test_a_token_without_logits_is_no_draft(load, in_python, handed_back):
     options = SearchOptions(
         frozenset(), 30, logit_bias=FEW_WORDS, repetition_penalty=1.1, speculative_tokens=4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeGuard
 
-from tolka.decoding import Hypothesis, rules
+from tolka.decoding import Hypothesis, Rule, rules
 from tolka.decoding.beam import BeamSearch
 from tolka.decoding.greedy import GreedySearch
 from tolka.decoding.speculative import SpeculativeSearch
@@ -27,12 +27,18 @@ def is_native(search: Task) -> TypeGuard[NativeSearch]:
     # A listener hears of tokens late, and ending one of several would change the others' draws.
     if search.outputs or (search._on_token and search.width > 1):
         return False
-    options = search._options
-    if options.logits_processors or (search._samples and isinstance(search, BeamSearch)):
-        return False
-    if max(map(len, options.suppress_sequences), default=0) > 1:
+    if (search._samples and isinstance(search, BeamSearch)) or any(
+        map(_needs_python, search._rules)
+    ):
         return False
     return all(type(rule) in _BANS or hasattr(rule, _FIELDS) for rule in search._callers_rules)
+
+
+def _needs_python(rule: Rule) -> bool:
+    """For the rules that options make."""
+    if type(rule) is rules.SuppressSequences:
+        return bool(rule._context_lengths)
+    return type(rule) in (rules.Editor, rules.Processors)
 
 
 def settings_of(search: NativeSearch) -> dict[str, Any]:

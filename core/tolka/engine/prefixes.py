@@ -32,7 +32,7 @@ class _Prefix:
     ) -> None:
         self.head = _head(tokens, scaling)
         self.tokens = array("i", tokens)
-        self.states = states
+        self.states = _snapshots(states)
         self.is_static = static
         self.size = size
         """The bytes that count towards the limit."""
@@ -81,13 +81,10 @@ class PrefixCache:
             self._trim(spare_newest=False)
             return 0, {}
         self._touch(best)
-        states = snapshots(best.states)
+        states = _snapshots(best.states)
         for state in states.values():
             state.truncate(length)
         return length, states
-
-    def wants(self, length: int, static: bool) -> bool:
-        return length >= SHORTEST and (static or self._limit > 0)
 
     def keep(
         self,
@@ -96,7 +93,9 @@ class PrefixCache:
         states: Mapping[Cache, SequenceState],
         static: bool,
     ) -> None:
-        """For as many tokens as it `wants`. The `states` become its own."""
+        """There are at least `SHORTEST` tokens."""
+        if not (self._limit or static):
+            return
         size = sum([len(s.pages) * self._page_bytes[cache] for cache, s in states.items()])
         new = _Prefix(tokens, scaling, states, static, 0 if static else size)
         related = [old for old in self._prefixes if old.head == new.head]
@@ -151,5 +150,5 @@ def _head(tokens: Sequence[int], scaling: int) -> tuple[int, ...]:
     return (scaling, *tokens[:SHORTEST])
 
 
-def snapshots(states: Mapping[Cache, SequenceState]) -> dict[Cache, SequenceState]:
+def _snapshots(states: Mapping[Cache, SequenceState]) -> dict[Cache, SequenceState]:
     return {cache: state.snapshot() for cache, state in states.items()}

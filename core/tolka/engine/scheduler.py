@@ -16,7 +16,7 @@ from tolka.engine.native_steps import NativeSteps
 from tolka.engine.pacing import Pacer
 from tolka.engine.positions import Positions
 from tolka.engine.prefill import PrefillBudget
-from tolka.engine.prefixes import SHORTEST, snapshots
+from tolka.engine.prefixes import SHORTEST
 from tolka.engine.query import Answer, Query
 from tolka.engine.runner import Runner, check_sequence
 from tolka.engine.sequence import SequenceGroup
@@ -198,16 +198,11 @@ class Scheduler:
         scaling = self._positions.scaling(group.length)
         return scaling if scaling == self._positions.scaling(len(group.task.tokens)) else None
 
-    def _keep_prefix(self, group: SequenceGroup, has_ended: bool = False) -> None:
-        is_static = group.position == group.scheduling.static_length
-        if not self.caches.prefixes.wants(group.position, is_static):
-            return
-        if (scaling := self._shared_scaling(group)) is not None:
-            tokens, states = group.tokens()[: group.position], group.states
-            if has_ended:
-                group.states = {}
-            kept = states if has_ended else snapshots(states)
-            self.caches.prefixes.keep(tokens, scaling, kept, is_static)
+    def _keep_prefix(self, group: SequenceGroup) -> None:
+        if group.position >= SHORTEST and (scaling := self._shared_scaling(group)) is not None:
+            is_static = group.position == group.scheduling.static_length
+            tokens = group.tokens()[: group.position]
+            self.caches.prefixes.keep(tokens, scaling, group.states, is_static)
 
     def _make_room(self, group: SequenceGroup, count: int) -> bool:
         """False if the task must wait. The oldest never does: if nothing helps, it fails."""
@@ -285,7 +280,7 @@ class Scheduler:
     def _finish(self, group: SequenceGroup) -> None:
         result = group.task.result()
         if group.task.width == 1:  # With more, its pages are mostly other hypotheses' entries.
-            self._keep_prefix(group, has_ended=True)
+            self._keep_prefix(group)
         self._remove(group)
         settle(group.future.set_result, result)
 
