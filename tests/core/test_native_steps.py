@@ -109,7 +109,7 @@ def test_random_requests_and_arrivals(load, in_python, handed_back, monkeypatch,
         assert found == expected
     assert any(handed_back)
     assert megabytes == 100 or not all(handed_back)
-    for _ in range(7):
+    for _ in range(9):
         calls = []
         for _ in range(draw.randint(1, 8)):
             options = {"max_length": draw.randint(21, 80), "seed": draw.randrange(99)}
@@ -204,7 +204,7 @@ def test_drafts_are_those_of_python(load, in_python, handed_back, fed, draft):
             outcome(start(model, words(9, seed), 60, sampling_topk=2, seed=seed, **options))
         rows.append(fed(model))
     assert rows[0] == rows[1]
-    assert set(rows[0]) >= {2, 6}
+    assert set(rows[0]) >= ({2, 6} if draft else {1, 2, 6})
     assert handed_back == [True] * 9
 
 

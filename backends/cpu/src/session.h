@@ -13,9 +13,9 @@ struct tolka_model {
   struct vendor_matrix *vendor_matrices;
 };
 
-/* ops/cache.h has the layout of a page of keys and values. A recurrent page is one slot. */
 /* Keys and values lie in slabs of several pages, so that a head's entries form long runs, which
- * the processor's own prefetcher follows. Each recurrent state has a slab to itself. */
+ * the processor's own prefetcher follows. ops/cache.h has the layout. Each recurrent state has a
+ * slab to itself. */
 enum { SLAB_SLOTS = 8 * TOLKA_PAGE_SLOTS };
 
 typedef struct {

@@ -64,8 +64,8 @@ def file_facts(path: Path) -> str:
 
 class Library:
     def __init__(self, path: Path) -> None:
+        self.fingerprint = file_facts(path)
         try:
-            self.fingerprint = file_facts(path)
             self._handle = ffi.dlopen(str(path))
             self.table = self._handle.tolka_backend_table()
         except (OSError, AttributeError) as error:
@@ -89,8 +89,10 @@ class Library:
 
     def searches(self) -> Any:
         """Its `tolka_searches`, or None if it has none of this version."""
-        find = self.optional("tolka_search_functions")
-        return find() if find and find().version == self._handle.TOLKA_SEARCH_VERSION else None
+        if (find := self.optional("tolka_search_functions")) is None:
+            return None
+        table = find()
+        return table if table.version == self._handle.TOLKA_SEARCH_VERSION else None
 
     def check(self, status: int) -> None:
         if status:

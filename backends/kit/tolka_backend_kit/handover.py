@@ -12,9 +12,8 @@ from tolka.engine import Task
 
 NativeSearch = GreedySearch | BeamSearch
 _INT32_MAX = 2**31 - 1
+_OF_OPTIONS = rules.CountPenalty, rules.MinLength, rules.RepetitionPenalty, rules.NoRepeatNgram
 _BANS = rules.BanTokens, rules.AllowOnly
-FIXED_RULES = (*_BANS, rules.LogitBias, rules.SuppressSequences)
-"""In a native search, they make the same edits whatever the tokens so far."""
 _FIELDS = "search_fields"
 """A rule that the library implements has this: the members of `tolka_search` that describe it."""
 
@@ -27,18 +26,19 @@ def is_native(search: Task) -> TypeGuard[NativeSearch]:
     # A listener hears of tokens late, and ending one of several would change the others' draws.
     if search.outputs or (search._on_token and search.width > 1):
         return False
-    if (search._samples and isinstance(search, BeamSearch)) or any(
-        map(_needs_python, search._rules)
-    ):
+    if search._samples and isinstance(search, BeamSearch):
         return False
-    return all(type(rule) in _BANS or hasattr(rule, _FIELDS) for rule in search._callers_rules)
+    # The library takes the other kinds from the options, so it would miss a caller's own.
+    if not all(type(r) in _BANS or hasattr(r, _FIELDS) for r in search._callers_rules):
+        return False
+    return all(type(r) in _OF_OPTIONS or is_fixed(r) or hasattr(r, _FIELDS) for r in search._rules)
 
 
-def _needs_python(rule: Rule) -> bool:
-    """For the rules that options make."""
+def is_fixed(rule: Rule) -> bool:
+    """Whether it makes the same edits whatever the tokens so far."""
     if type(rule) is rules.SuppressSequences:
-        return bool(rule._context_lengths)
-    return type(rule) in (rules.Editor, rules.Processors)
+        return not rule._context_lengths
+    return type(rule) in (*_BANS, rules.LogitBias)
 
 
 def settings_of(search: NativeSearch) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def settings_of(search: NativeSearch) -> dict[str, Any]:
         settings["samples"], settings["top_k"] = True, options.sampling_topk
         settings["top_p"] = options.sampling_topp
         settings["temperature"] = options.sampling_temperature
-    for rule in search._callers_rules:
+    for rule in search._rules:
         settings.update(getattr(rule, _FIELDS, ()))
     return settings
 

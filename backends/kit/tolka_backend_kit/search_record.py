@@ -16,7 +16,7 @@ from tolka.engine.scheduler import DRAFT_TOKENS_PER_STEP
 from tolka.engine.sequence import SequenceGroup
 from tolka.program import Cache
 from tolka_backend_kit.abi import ffi
-from tolka_backend_kit.handover import FIXED_RULES, NativeSearch, resume, settings_of
+from tolka_backend_kit.handover import NativeSearch, is_fixed, resume, settings_of
 
 _SEARCH, _INTS, _FLOATS, _DOUBLES = map(
     ffi.typeof, ("tolka_search *", "int32_t[]", "float[]", "double[]")
@@ -40,7 +40,7 @@ class SearchRecord:
         self._point("end_tokens", array("i", search._options.end_tokens))
         if group.memory:
             struct.memory_length = len(self._point("memory", group.memory.tables[0]))
-        if fixed := [rule for rule in search._rules if type(rule) in FIXED_RULES]:
+        if fixed := list(filter(is_fixed, search._rules)):
             self._set_edits(fixed)
         speculation = group.scheduling.speculation
         self.has_draft_model = bool(speculation and not speculation.by_lookup)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tolka._environment import cache_bytes
 from tolka.engine.state import SequenceState
@@ -28,19 +28,18 @@ class _Prefix:
         scaling: int,
         states: Mapping[Cache, SequenceState],
         static: bool,
-        size: int,
     ) -> None:
         self.head = _head(tokens, scaling)
-        self.tokens = array("i", tokens)
+        self.tokens = np.array(tokens, np.int32)
         self.states = _snapshots(states)
         self.is_static = static
-        self.size = size
-        """The bytes that count towards the limit."""
+        self.size = 0
+        """In bytes."""
         self.shortest = max([SHORTEST, *(state.shortest for state in states.values())])
 
-    def usable_length(self, tokens: array[int]) -> int:
+    def usable_length(self, tokens: NDArray[np.int32]) -> int:
         length = min(len(tokens), len(self.tokens))
-        differences = np.flatnonzero(np.not_equal(tokens[:length], self.tokens[:length]))
+        differences = np.flatnonzero(tokens[:length] != self.tokens[:length])
         length = int(differences[0]) if len(differences) else length
         return length if length >= self.shortest else 0
 
@@ -66,14 +65,12 @@ class PrefixCache:
         self._limit = limit
         self._page_bytes = page_bytes
         self._prefixes: list[_Prefix] = []
-        self._size = 0
-        """Shared pages count several times in it."""
 
     def share(self, tokens: Sequence[int], scaling: int) -> tuple[int, dict[Cache, SequenceState]]:
         """How many leading tokens have a state here, and a snapshot of just those."""
         head, length, best = _head(tokens, scaling), 0, None
         if candidates := [prefix for prefix in self._prefixes if prefix.head == head]:
-            wanted = array("i", tokens)
+            wanted = np.array(tokens, np.int32)
             lengths = {prefix: prefix.usable_length(wanted) for prefix in candidates}
             best = max(candidates, key=lengths.__getitem__)
             length = lengths[best]
@@ -93,19 +90,16 @@ class PrefixCache:
         states: Mapping[Cache, SequenceState],
         static: bool,
     ) -> None:
-        """There are at least `SHORTEST` tokens."""
-        if not (self._limit or static):
+        if len(tokens) < SHORTEST or not (self._limit or static):
             return
-        size = sum([len(s.pages) * self._page_bytes[cache] for cache, s in states.items()])
-        new = _Prefix(tokens, scaling, states, static, 0 if static else size)
+        new = _Prefix(tokens, scaling, states, static)
+        new.size = sum(len(s.pages) * self._page_bytes[cache] for cache, s in states.items())
         related = [old for old in self._prefixes if old.head == new.head]
         self._prefixes.append(new)
-        self._size += new.size
-        for old in related:
-            if old.covers(new):
-                self._drop(new)
-                self._touch(old)
-                return
+        if equal := next((old for old in related if old.covers(new)), None):
+            self._drop(new)
+            self._touch(equal)
+            return
         for old in filter(new.covers, related):
             self._drop(old)
         if len(self._prefixes) > CAPACITY:
@@ -119,9 +113,9 @@ class PrefixCache:
         return True
 
     def _trim(self, spare_newest: bool) -> None:
-        if self._size <= self._limit:
-            return
         counted = [prefix for prefix in reversed(self._prefixes) if not prefix.is_static]
+        if sum([prefix.size for prefix in counted]) <= self._limit:
+            return
         # Prefixes share pages, so each is charged only for those that no newer one holds.
         seen: dict[Cache, set[int]] = {cache: set() for cache in counted[0].states}
         room = self._limit + (counted[0].size if spare_newest else 0)
@@ -141,7 +135,6 @@ class PrefixCache:
 
     def _drop(self, prefix: _Prefix) -> None:
         self._prefixes.remove(prefix)
-        self._size -= prefix.size
         for state in prefix.states.values():
             state.release()
 

@@ -199,7 +199,7 @@ class Scheduler:
         return scaling if scaling == self._positions.scaling(len(group.task.tokens)) else None
 
     def _keep_prefix(self, group: SequenceGroup) -> None:
-        if group.position >= SHORTEST and (scaling := self._shared_scaling(group)) is not None:
+        if (scaling := self._shared_scaling(group)) is not None:
             is_static = group.position == group.scheduling.static_length
             tokens = group.tokens()[: group.position]
             self.caches.prefixes.keep(tokens, scaling, group.states, is_static)

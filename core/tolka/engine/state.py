@@ -71,7 +71,7 @@ class PagePool:
 
     @property
     def available(self) -> int:
-        return self._limit - len(self._references) + len(self._free)
+        return self._limit - self.in_use
 
     def allocate(self) -> int:
         """The lowest free page, so that a sequence's pages tend to be neighbours."""

@@ -125,18 +125,19 @@ static int compare_ranks(const void *first, const void *second) {
 /* As `top`, and quick for any `k`. `found` has room for `size`. */
 static void rank_best(const kernel_table *kernels, int32_t *ids, float *values, int32_t k,
                       const float *logits, int32_t size, ranked_token *found) {
-  if (k <= MOST_SORTED) {
-    kernels->top(ids, values, k, logits, size);
-    return;
-  }
   int32_t count = 0;
-  float last = threshold_for(kernels, NULL, logits, size, (float)k);
-  for (int32_t i = 0; i < size; i++)
-    if (logits[i] > last) found[count++] = (ranked_token){logits[i], i};
-  qsort(found, count, sizeof *found, compare_ranks);
-  for (int32_t i = 0; count < k && i < size; i++)
-    if (!(logits[i] > last || logits[i] < last)) found[count++] = (ranked_token){logits[i], i};
-  for (int32_t i = 0; i < k; i++) ids[i] = found[i].id, values[i] = found[i].logit;
+  if (k > MOST_SORTED) {
+    float last = threshold_for(kernels, NULL, logits, size, (float)k);
+    for (int32_t i = 0; i < size; i++)
+      if (logits[i] > last) found[count++] = (ranked_token){logits[i], i};
+    qsort(found, count, sizeof *found, compare_ranks);
+    for (int32_t i = 0; count < k && i < size; i++)
+      if (logits[i] == last) found[count++] = (ranked_token){logits[i], i};
+  }
+  if (count < k) /* Also if too many are NaN. */
+    kernels->top(ids, values, k, logits, size);
+  else
+    for (int32_t i = 0; i < k; i++) ids[i] = found[i].id, values[i] = found[i].logit;
 }
 
 /* The tokens that may still be drawn, in the order of their ids. */
